@@ -1,0 +1,47 @@
+use anyhow::Result;
+use clap::Args;
+
+use super::folder::FolderArgs;
+use super::pipeline::{self, Profiles};
+use super::source::SourceArgs;
+use super::{Context, FormatArg, Gate, Outcome};
+use crate::model::advice::Advice;
+use crate::model::inventory::Status;
+use crate::report::html::Page;
+use crate::report::{Format, Output};
+
+#[derive(Args)]
+pub struct Analyze {
+    #[command(flatten)]
+    format: FormatArg,
+    #[command(flatten)]
+    folder: FolderArgs,
+    #[command(flatten)]
+    gate: Gate,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+impl Analyze {
+    pub fn run(self, context: &Context) -> Result<Outcome> {
+        let settings = self.source.settings(context);
+        let mut source = self.source.open(context, self.source.selection(context))?;
+        let profiles = Profiles::read(&mut source, &settings, self.folder.is_wanted())?;
+        let (advised, window) = (profiles.advise(&settings), source.window());
+        let analysis = pipeline::analysis(&advised, window);
+        if let Some(mut folder) = self.folder.create()? {
+            let entries = folder.add_containers(&advised, window)?;
+            folder.add("advice.json", &analysis.render(Format::Json)?)?;
+            folder.add("advice.csv", &analysis.render(Format::Csv)?)?;
+            folder.add(
+                "index.html",
+                &Page { title: "bootfit advice", window, entries, overview: None, namespace_notes: Vec::new() }
+                    .render(),
+            )?;
+            folder.commit()?;
+        }
+        self.format.print(context, &analysis)?;
+        let existing = analysis.containers.iter().filter(|advice| advice.status != Status::Deleted);
+        Ok(self.gate.judge(context, existing.filter_map(Advice::severity).max()))
+    }
+}

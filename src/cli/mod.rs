@@ -1,0 +1,147 @@
+//! Arguments, configuration and one file per command: all the wiring.
+
+mod analyze;
+mod config;
+mod doctor;
+mod explain;
+mod folder;
+mod pipeline;
+mod snapshot;
+mod source;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::parser::ValueSource;
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::config::Config;
+use crate::model::finding::Severity;
+use crate::report::document::printable;
+use crate::report::{Format, Output};
+
+/// Sizes Kubernetes containers for both of their phases, startup and steady state, from the Prometheus you have
+#[derive(Parser)]
+#[command(name = "bootfit", version, max_term_width = 120, arg_required_else_help = true)]
+#[command(
+    after_help = "Try it:\n  bootfit analyze --sample\n\nExit status: 0 done; 1 a gate tripped; 2 wrong usage; 3 could not do all of the job."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Configuration file [default: bootfit.toml, if there is one]
+    #[arg(long, global = true, env = "BOOTFIT_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Profile each container's startup and steady state, and advise requests and limits
+    #[command(after_help = "Example:\n  bootfit analyze --sample --out report")]
+    Analyze(analyze::Analyze),
+    /// Show one workload's every start, the evidence and the arithmetic
+    #[command(after_help = "Example:\n  bootfit explain shop/checkout --sample")]
+    Explain(explain::Explain),
+    /// Save what was read, to analyse offline or keep beyond retention
+    #[command(after_help = "Example:\n  bootfit snapshot shop.bootfit --sample -n shop")]
+    Snapshot(snapshot::Snapshot),
+    /// Show which series exist, what is lost without the others, and how to get them
+    #[command(after_help = "Example:\n  bootfit doctor --sample")]
+    Doctor(doctor::Doctor),
+}
+
+/// How a command ended, short of an error.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Outcome {
+    Done = 0,
+    GateTripped = 1,
+}
+
+/// An error that exits with 2 instead of 3.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+struct Context {
+    config: Config,
+    /// The ids of the arguments that were typed, as against taken from the environment.
+    typed: Vec<String>,
+}
+
+#[derive(Args)]
+struct FormatArg {
+    /// Output format [default: table]
+    #[arg(short, long, env = "BOOTFIT_OUTPUT", value_name = "FORMAT", ignore_case = true)]
+    output: Option<Format>,
+}
+
+#[derive(Args)]
+struct Gate {
+    /// Exit with 1 if any finding is at least this severe
+    #[arg(long, env = "BOOTFIT_FAIL_ON", value_name = "SEVERITY", ignore_case = true)]
+    fail_on: Option<Severity>,
+}
+
+impl FormatArg {
+    fn format(&self, context: &Context) -> Format {
+        self.output.or(context.config.output).unwrap_or_default()
+    }
+
+    fn print(&self, context: &Context, result: &impl Output) -> Result<()> {
+        print(&result.render(self.format(context))?)
+    }
+}
+
+impl Gate {
+    fn judge(&self, context: &Context, worst: Option<Severity>) -> Outcome {
+        match self.fail_on.or(context.config.fail_on) {
+            Some(least) if worst >= Some(least) => Outcome::GateTripped,
+            _ => Outcome::Done,
+        }
+    }
+}
+
+/// A reader that has closed the pipe has seen enough.
+fn print(text: &str) -> Result<()> {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::from(error).context("cannot write to standard output"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn main() -> ExitCode {
+    let mut command = Cli::command();
+    if std::env::args_os().next().is_some_and(|name| name.to_string_lossy().ends_with("kubectl-bootfit")) {
+        command = command.bin_name("kubectl bootfit");
+    }
+    let matches = command.get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let own = matches.subcommand().map_or(&matches, |(_, own)| own);
+    let typed = own
+        .ids()
+        .map(ToString::to_string)
+        .filter(|id| own.value_source(id) == Some(ValueSource::CommandLine))
+        .collect();
+    match Config::load(cli.config.as_deref()).and_then(|config| run(cli.command, &Context { config, typed })) {
+        Ok(outcome) => ExitCode::from(outcome as u8),
+        Err(error) => {
+            crate::say(format_args!("error: {}", printable(&format!("{error:#}"))));
+            ExitCode::from(if error.is::<Usage>() { 2 } else { 3 })
+        }
+    }
+}
+
+fn run(command: Command, context: &Context) -> Result<Outcome> {
+    ctrlc::set_handler(|| crate::files::abandon(130))?;
+    match command {
+        Command::Analyze(command) => command.run(context),
+        Command::Explain(command) => command.run(context),
+        Command::Snapshot(command) => command.run(context),
+        Command::Doctor(command) => command.run(context),
+    }
+}

@@ -1,0 +1,67 @@
+//! Source, then profile, then recommend: the path that most commands share.
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::model::advice::{Advice, Analysis, SCHEMA};
+use crate::model::profile::{NamespaceProfile, Profile};
+use crate::model::settings::Settings;
+use crate::model::shard::Shard;
+use crate::model::time::Window;
+use crate::source::Source;
+use crate::{profile, recommend};
+
+/// Reads with a progress bar, which shows only on a terminal.
+pub fn each_shard(source: &mut Source, cuts: &[f64], mut consume: impl FnMut(Shard) -> Result<()>) -> Result<()> {
+    let style = ProgressStyle::with_template("reading {bar:40} {percent}% {wide_msg}")?;
+    let bar = ProgressBar::new(1000).with_style(style).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(std::time::Duration::from_millis(200));
+    source.read(cuts, |shard, done| {
+        bar.set_message(crate::report::document::printable(&shard.namespace.name));
+        bar.set_position((done * 1000.0) as u64);
+        consume(shard)
+    })
+}
+
+/// Profiles gathered namespace by namespace, since advice needs a whole namespace to share a quota.
+#[derive(Default)]
+pub struct Profiles(pub Vec<NamespaceProfile>);
+
+impl Profiles {
+    pub fn read(source: &mut Source, settings: &Settings, traces: bool) -> Result<Self> {
+        let mut profiles = Self::default();
+        each_shard(source, &[], |shard| profiles.add(&shard, settings, traces))?;
+        Ok(profiles)
+    }
+
+    pub fn add(&mut self, shard: &Shard, settings: &Settings, traces: bool) -> Result<()> {
+        if shard.workloads.is_empty() {
+            return Ok(());
+        }
+        let workloads = profile::profile(shard, settings, traces)?;
+        match self.0.last_mut().filter(|last| last.namespace == shard.namespace) {
+            Some(last) => last.workloads.extend(workloads),
+            None => self.0.push(NamespaceProfile { namespace: shard.namespace.clone(), workloads }),
+        }
+        Ok(())
+    }
+
+    /// Each container's advice beside its profile, worst first.
+    pub fn advise(&self, settings: &Settings) -> Vec<(Advice, &Profile)> {
+        let mut all = Vec::new();
+        for namespace in &self.0 {
+            let profiles = namespace.workloads.iter().flat_map(|workload| &workload.containers);
+            all.extend(recommend::advise(namespace, settings).into_iter().zip(profiles));
+        }
+        all.sort_by(|a, b| recommend::worse_first(&a.0, &b.0));
+        all
+    }
+}
+
+pub fn analysis(advised: &[(Advice, &Profile)], window: Window) -> Analysis {
+    Analysis {
+        schema: SCHEMA,
+        window: Some(window),
+        containers: advised.iter().map(|(advice, _)| advice.clone()).collect(),
+    }
+}

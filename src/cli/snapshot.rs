@@ -1,0 +1,42 @@
+use std::io::BufWriter;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::source::SourceArgs;
+use super::{Context, Outcome, pipeline};
+use crate::files::{self, Staged};
+use crate::model::finding::count;
+use crate::model::time::DAY;
+use crate::source::snapshot::Writer;
+
+#[derive(Args)]
+pub struct Snapshot {
+    /// Where to save it
+    file: PathBuf,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+impl Snapshot {
+    pub fn run(self, context: &Context) -> Result<Outcome> {
+        let mut source = self.source.open(context, self.source.selection(context))?;
+        let window = source.window();
+        // Where `backtest` and `report` will cut it: in half, and at whole weeks from the end.
+        let weeks = (1..=(window.seconds() / (7.0 * DAY)) as u32).map(|week| window.end - f64::from(week) * 7.0 * DAY);
+        let cuts: Vec<f64> = weeks.chain([window.halves()[0].end]).collect();
+
+        let (staged, file) = Staged::create(&self.file)?;
+        let mut writer = Writer::new(BufWriter::new(file), crate::model::survey::Survey { window, ..source.survey() });
+        let mut workloads = 0;
+        pipeline::each_shard(&mut source, &cuts, |shard| {
+            workloads += shard.workloads.len();
+            writer.add(shard)
+        })?;
+        writer.finish()?.into_inner()?.sync_all()?;
+        files::commit([staged])?;
+        crate::say(format_args!("wrote {}: {}, {window}", self.file.display(), count(workloads, "workload")));
+        Ok(Outcome::Done)
+    }
+}

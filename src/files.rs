@@ -1,0 +1,78 @@
+//! Reading text, and writing files so that a reader sees the old content or the new, never a part.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result};
+use tempfile::NamedTempFile;
+
+/// Temporary files to remove on Ctrl-C, which runs no destructors.
+static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// A byte-order mark chooses the encoding and is dropped; otherwise the text is UTF-8.
+pub fn read_text(path: &Path) -> Result<String> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+/// A file being written beside its destination. Dropped unfinished, it leaves nothing behind.
+pub struct Staged {
+    temporary: tempfile::TempPath,
+    destination: PathBuf,
+}
+
+impl Staged {
+    pub fn create(path: &Path) -> Result<(Self, std::fs::File)> {
+        // Through a symlink, so that the link stays one.
+        let destination = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        anyhow::ensure!(
+            !destination.exists() || destination.is_file(),
+            "cannot write {}: it is not a regular file; give a file's name",
+            path.display()
+        );
+        let folder = destination.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let mut unfinished = UNFINISHED.lock().expect("no holder panics");
+        let create = |path: &Path| std::fs::File::create_new(path);
+        let file: NamedTempFile = tempfile::Builder::new()
+            .prefix(".bootfit-")
+            .make_in(folder, create)
+            .map_err(|error| std::io::Error::from(error.kind()))
+            .with_context(|| cannot_write(path))?;
+        if let Ok(existing) = destination.metadata() {
+            file.as_file().set_permissions(existing.permissions()).with_context(|| cannot_write(path))?;
+        }
+        unfinished.push(file.path().to_owned());
+        let (file, temporary) = file.into_parts();
+        Ok((Self { temporary, destination }, file))
+    }
+
+    pub fn with(path: &Path, content: &[u8]) -> Result<Self> {
+        let (staged, mut file) = Self::create(path)?;
+        file.write_all(content).with_context(|| cannot_write(path))?;
+        Ok(staged)
+    }
+}
+
+/// Puts staged files in place. Ctrl-C waits until all are.
+pub fn commit(files: impl IntoIterator<Item = Staged>) -> Result<()> {
+    let _interrupts_held = UNFINISHED.lock().expect("no holder panics");
+    for Staged { temporary, destination } in files {
+        temporary.persist(&destination).map_err(|failure| failure.error).with_context(|| cannot_write(&destination))?;
+    }
+    Ok(())
+}
+
+/// Removes the unfinished files and ends the process.
+pub fn abandon(status: i32) -> ! {
+    let unfinished = UNFINISHED.lock().expect("no holder panics");
+    for path in unfinished.iter() {
+        // Already gone if it was committed or dropped.
+        let _ = std::fs::remove_file(path);
+    }
+    std::process::exit(status)
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}: check that its folder exists, is writable and has room", path.display())
+}

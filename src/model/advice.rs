@@ -1,0 +1,219 @@
+//! The result of an analysis: the JSON that `analyze` prints and `patch --advice` reads.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::finding::{Finding, FindingId, Severity};
+use super::inventory::Status;
+use super::profile::{Basis, Jvm, Kill, Leak, Release, Startup, Steady};
+use super::resources::{Field, Resource, Resources, Role, pod_total, whole};
+use super::time::Window;
+
+/// The `schema` of every JSON output.
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Analysis {
+    pub schema: u32,
+    pub window: Option<Window>,
+    /// Worst first.
+    pub containers: Vec<Advice>,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Confidence {
+    #[default]
+    Low,
+    Medium,
+    High,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Advice {
+    pub cluster: Option<String>,
+    pub namespace: String,
+    pub kind: String,
+    pub workload: String,
+    pub container: String,
+    #[serde(default)]
+    pub role: Role,
+    pub image: Option<String>,
+    #[serde(default)]
+    pub status: Status,
+    /// Pods at the end of the window.
+    #[serde(default)]
+    pub replicas: u32,
+    /// Extra pods during a rollout.
+    #[serde(default)]
+    pub max_surge: u32,
+    /// Starts inside the window.
+    #[serde(default)]
+    pub starts: usize,
+    #[serde(default)]
+    pub restarts: usize,
+    pub confidence: Confidence,
+    /// Why the confidence is not higher.
+    #[serde(default)]
+    pub confidence_reasons: Vec<String>,
+    /// `null` when no start was seen.
+    pub startup: Option<Startup>,
+    /// `null` when none was reached.
+    pub steady: Option<Steady>,
+    /// The kernel's peak, page cache included.
+    #[serde(default, serialize_with = "whole")]
+    pub memory_high_water_bytes: Option<f64>,
+    /// What the newest pod was created with.
+    #[serde(default)]
+    pub current: Resources,
+    /// What that pod has been resized to since.
+    pub resized: Option<Resources>,
+    /// The whole single-phase setting, kept values included; `null` when there is no basis for advice.
+    pub recommended: Option<Resources>,
+    /// Requests for the boot; `null` unless two phases are worth it and fit the quota.
+    pub two_phase: Option<TwoPhase>,
+    #[serde(default)]
+    pub hpa: Vec<HpaRetune>,
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+    #[serde(default)]
+    pub arithmetic: Vec<Step>,
+    #[serde(default)]
+    pub kills: Vec<Kill>,
+    pub leak: Option<Leak>,
+    pub jvm: Option<Jvm>,
+    #[serde(default)]
+    pub releases: Vec<Release>,
+    #[serde(default)]
+    pub basis: Basis,
+}
+
+/// One step on the way to an advised value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Step {
+    pub field: Field,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HpaRetune {
+    pub name: String,
+    pub resource: Resource,
+    /// Set for a `ContainerResource` metric.
+    pub container: Option<String>,
+    pub current_percent: f64,
+    /// The target that scales at the same usage under the advised requests.
+    pub recommended_percent: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TwoPhase {
+    pub cpu_request_cores: f64,
+    pub memory_request_bytes: u64,
+    /// The advised request, except in a Guaranteed pod, whose single-phase advice must cover the boot too.
+    pub steady_cpu_request_cores: f64,
+    /// From the container's start until the slowest boot has settled.
+    pub seconds: f64,
+    /// The same, counted from Ready.
+    pub seconds_after_ready: f64,
+    /// Over all replicas, against holding the startup requests all day.
+    pub saved_cpu_cores: f64,
+    pub saved_memory_bytes: u64,
+}
+
+impl Advice {
+    /// `namespace/workload`, led by the cluster when there is one.
+    pub fn workload_path(&self) -> String {
+        let cluster = self.cluster.as_ref().map(|cluster| format!("{cluster}:")).unwrap_or_default();
+        format!("{cluster}{}/{}", self.namespace, self.workload)
+    }
+
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.workload_path(), self.container)
+    }
+
+    /// Equal for the containers of one workload.
+    pub fn workload_key(&self) -> (Option<&str>, &str, &str, &str) {
+        (self.cluster.as_deref(), &self.namespace, &self.workload, &self.kind)
+    }
+
+    pub fn has(&self, id: FindingId) -> bool {
+        self.findings.iter().any(|finding| finding.id == id)
+    }
+
+    pub fn severity(&self) -> Option<Severity> {
+        self.findings.iter().map(|finding| finding.severity).max()
+    }
+
+    /// What its pods hold once they have settled.
+    pub fn held(&self) -> Resources {
+        self.resized.unwrap_or(self.current)
+    }
+
+    /// What the container has once the advice is followed.
+    pub fn outcome(&self) -> Resources {
+        self.recommended.unwrap_or(self.current)
+    }
+
+    /// What it boots with under two-phase sizing.
+    pub fn at_boot(&self, guaranteed: bool) -> Resources {
+        self.phase_size(guaranteed, |size| (size.cpu_request_cores, Some(size.memory_request_bytes as f64)))
+    }
+
+    /// What it is shrunk to under two-phase sizing.
+    pub fn after_boot(&self, guaranteed: bool) -> Resources {
+        self.phase_size(guaranteed, |size| (size.steady_cpu_request_cores, None))
+    }
+
+    fn phase_size(&self, guaranteed: bool, requests: impl Fn(TwoPhase) -> (f64, Option<f64>)) -> Resources {
+        let mut resources = self.outcome();
+        if let Some((cores, bytes)) = self.two_phase.map(requests) {
+            resources.cpu_request_cores = Some(cores);
+            resources.memory_request_bytes = bytes.or(resources.memory_request_bytes);
+            if guaranteed {
+                resources.cpu_limit_cores = Some(cores);
+            }
+        }
+        resources
+    }
+
+    /// A job or a one-shot init container.
+    pub fn is_one_phase(&self) -> bool {
+        self.role == Role::Init || (self.role == Role::App && super::inventory::runs_to_completion(&self.kind))
+    }
+
+    /// Changes one advised value, and says why.
+    pub fn set(&mut self, field: Field, value: Option<f64>, reason: impl Into<String>) {
+        self.recommended.get_or_insert(self.current)[field] = value;
+        self.explain(field, reason);
+    }
+
+    pub fn explain(&mut self, field: Field, text: impl Into<String>) {
+        self.arithmetic.push(Step { field, text: text.into() });
+    }
+
+    pub fn note(&mut self, id: FindingId, severity: Severity, message: impl Into<String>) {
+        self.findings.push(id.with(severity, message));
+    }
+}
+
+/// What a pod of these containers is charged. Metrics do not show the order of init containers, so
+/// sidecars are taken to come first, which charges the most.
+pub fn pod_charge<'a>(containers: impl IntoIterator<Item = &'a Advice>, value: impl Fn(&Advice) -> Option<f64>) -> f64 {
+    let mut values: Vec<_> = containers
+        .into_iter()
+        .filter(|advice| advice.status != Status::Deleted)
+        .map(|advice| (advice.role, value(advice)))
+        .collect();
+    values.sort_by_key(|(role, _)| *role);
+    pod_total(values)
+}
+
+/// The containers of each workload, in order of name.
+pub fn by_workload<'a>(containers: impl IntoIterator<Item = &'a Advice>) -> Vec<Vec<&'a Advice>> {
+    let mut sorted: Vec<&Advice> = containers.into_iter().collect();
+    sorted.sort_by(|a, b| (a.workload_key(), &a.container).cmp(&(b.workload_key(), &b.container)));
+    sorted.chunk_by(|a, b| a.workload_key() == b.workload_key()).map(<[_]>::to_vec).collect()
+}

@@ -1,0 +1,211 @@
+//! What ran, when, and with which resources: everything about a namespace that is not a usage sample.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::policy::Policy;
+use super::resources::{Resource, Resources, Role};
+use super::time::Window;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Namespace {
+    pub cluster: Option<String>,
+    pub name: String,
+    pub policy: Policy,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Owner {
+    pub kind: String,
+    pub name: String,
+    /// Taken from a generated name, because an owner series is missing.
+    pub guessed: bool,
+}
+
+impl Owner {
+    pub fn runs_to_completion(&self) -> bool {
+        runs_to_completion(&self.kind)
+    }
+}
+
+pub fn runs_to_completion(kind: &str) -> bool {
+    matches!(kind, "Job" | "CronJob" | "ScaledJob" | "Workflow" | "TaskRun")
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    #[default]
+    Running,
+    /// A CronJob between runs, or a finished Job.
+    Idle,
+    ScaledToZero,
+    Deleted,
+    /// It has no pods, and no series tells whether it still exists.
+    NoPods,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Workload {
+    pub owner: Owner,
+    pub status: Status,
+    /// Extra pods during a rollout, when the server says.
+    pub max_surge: Option<u32>,
+    pub hpa_targets: Vec<HpaTarget>,
+    pub pods: Vec<Pod>,
+}
+
+/// A utilisation target of a HorizontalPodAutoscaler.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HpaTarget {
+    pub name: String,
+    pub resource: Resource,
+    /// Set for a `ContainerResource` metric.
+    pub container: Option<String>,
+    pub percent: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pod {
+    pub name: String,
+    pub node: Option<String>,
+    pub scheduled: bool,
+    pub created: f64,
+    /// The part of the window in which the pod existed and had not finished.
+    pub active: Window,
+    pub containers: Vec<Container>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Container {
+    pub name: String,
+    pub role: Role,
+    /// Resources and the time they took effect, oldest first. Empty when unknown.
+    pub specs: Vec<(f64, Resources)>,
+    /// Restarts and OOM kills were visible.
+    pub status_known: bool,
+    /// Its last OOM kill was before the window.
+    pub killed_earlier: bool,
+    pub lives: Vec<Life>,
+}
+
+impl Container {
+    pub fn spec_at(&self, time: f64) -> Option<Resources> {
+        let later = self.specs.partition_point(|(since, _)| *since <= time);
+        self.specs.get(later.saturating_sub(1)).map(|(_, spec)| *spec)
+    }
+}
+
+/// One run of a container, from a start to its exit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Life {
+    /// The `life` column of its rows; unique in a shard.
+    pub id: u32,
+    pub image: Option<String>,
+    pub start: Option<f64>,
+    /// The start is estimated from a first sample, so it is off by up to one scrape.
+    pub start_estimated: bool,
+    pub restarted: bool,
+    /// The first and last sign of it.
+    pub seen: Window,
+    pub readiness: Readiness,
+    pub exit: Option<Exit>,
+    /// OOM kills of a child process that the container survived.
+    pub child_kills: Vec<f64>,
+}
+
+impl Life {
+    pub fn began(&self) -> f64 {
+        self.start.unwrap_or(self.seen.start)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Readiness {
+    #[default]
+    Unknown,
+    Never,
+    /// It turned Ready at some time in this window.
+    Within(Window),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub time: f64,
+    pub reason: ExitReason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ExitReason {
+    OomKilled,
+    Completed,
+    /// A crash, a failed probe, or a restart whose reason is unknown.
+    Failed,
+}
+
+impl Workload {
+    /// A scheduled one if there is any, since a pending pod may be a rollout that cannot go ahead.
+    pub fn newest_pod(&self) -> Option<&Pod> {
+        self.pods.iter().max_by(|a, b| a.scheduled.cmp(&b.scheduled).then(a.created.total_cmp(&b.created)))
+    }
+
+    /// Forgets what happened outside `window`, as if it had been read alone.
+    pub fn within(&self, window: Window) -> Option<Self> {
+        let pods: Vec<Pod> = self.pods.iter().filter_map(|pod| pod.within(window)).collect();
+        let was_running = pods.iter().any(|pod| pod.is_active_at(window.end));
+        (!pods.is_empty()).then(|| Self {
+            owner: self.owner.clone(),
+            status: match self.status {
+                _ if was_running => Status::Running,
+                Status::Running if self.owner.runs_to_completion() => Status::Idle,
+                Status::Running => Status::NoPods,
+                status => status,
+            },
+            max_surge: self.max_surge,
+            hpa_targets: self.hpa_targets.clone(),
+            pods,
+        })
+    }
+}
+
+impl Pod {
+    /// A pod seen this recently is taken to be there still: the next scrape is not in yet.
+    pub const GRACE_SECONDS: f64 = 100.0;
+
+    pub fn is_active_at(&self, time: f64) -> bool {
+        self.active.start <= time && time - Self::GRACE_SECONDS <= self.active.end
+    }
+
+    fn within(&self, window: Window) -> Option<Self> {
+        let mut pod = Self { active: self.active.overlap(window)?, ..self.clone() };
+        for container in &mut pod.containers {
+            let known = container.specs.partition_point(|(since, _)| *since <= window.end);
+            container.specs.truncate(known.max(1));
+            container.killed_earlier |= container
+                .lives
+                .iter()
+                .filter_map(|life| life.exit)
+                .any(|exit| exit.reason == ExitReason::OomKilled && exit.time < window.start);
+            container.lives.retain_mut(|life| life.clip(window));
+        }
+        Some(pod)
+    }
+}
+
+impl Life {
+    /// False when nothing of the life is left.
+    fn clip(&mut self, window: Window) -> bool {
+        let Some(seen) = self.seen.overlap(window) else {
+            return false;
+        };
+        self.seen = seen;
+        self.exit = self.exit.filter(|exit| exit.time <= window.end);
+        self.child_kills.retain(|time| window.contains(*time));
+        if matches!(self.readiness, Readiness::Within(ready) if ready.end > window.end) {
+            self.readiness = Readiness::Never;
+        }
+        true
+    }
+}

@@ -1,0 +1,228 @@
+//! What was measured of each container, phase by phase.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::inventory::{ExitReason, HpaTarget, Namespace, Owner, Status};
+use super::resources::{Resources, Role, whole};
+use super::stats;
+
+#[derive(Clone, Debug, Default)]
+pub struct NamespaceProfile {
+    pub namespace: Namespace,
+    pub workloads: Vec<WorkloadProfile>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct WorkloadProfile {
+    pub owner: Owner,
+    pub status: Status,
+    /// Pods at the end of the window.
+    pub replicas: u32,
+    pub max_surge: u32,
+    pub hpa_targets: Vec<HpaTarget>,
+    pub containers: Vec<Profile>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    pub name: String,
+    pub role: Role,
+    pub image: Option<String>,
+    /// It is in older pods only.
+    pub removed: bool,
+    /// A job or a one-shot init container: all of its life counts as startup.
+    pub one_phase: bool,
+    /// What the newest pod was created with; `None` when unknown.
+    pub current: Option<Resources>,
+    /// What that pod has been resized to since.
+    pub resized: Option<Resources>,
+    pub starts: Vec<Start>,
+    pub restarts: usize,
+    pub startup: Option<Startup>,
+    pub steady: Option<Steady>,
+    pub kills: Vec<Kill>,
+    pub killed_earlier: bool,
+    /// Its latest lives all died young.
+    pub crash_looping: bool,
+    pub leak: Option<Leak>,
+    pub memory: MemoryEvidence,
+    pub jvm: Option<Jvm>,
+    pub releases: Vec<Release>,
+    pub basis: Basis,
+    /// Restarts and OOM kills were visible.
+    pub status_known: bool,
+    /// The median time between raw samples.
+    pub spacing: Option<f64>,
+    pub trace: Option<Trace>,
+}
+
+impl Profile {
+    /// Starts that ran to the end of their boot.
+    pub fn finished_starts(&self) -> impl Iterator<Item = &Start> {
+        self.starts.iter().filter(|start| start.finished)
+    }
+
+    /// The largest working set sampled in either phase.
+    pub fn sampled_peak(&self) -> Option<f64> {
+        stats::max_known([self.memory.startup_max, self.steady.and_then(|steady| steady.memory_max_bytes)])
+    }
+}
+
+/// One start inside the window.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Start {
+    pub time: f64,
+    /// The time comes from a first sample, not from a start-time series.
+    pub estimated: bool,
+    pub pod: String,
+    pub node: Option<String>,
+    pub image: Option<String>,
+    pub cpu_limit_cores: Option<f64>,
+    /// It was sampled, and outlived its boot.
+    pub finished: bool,
+    pub seconds: Option<f64>,
+    pub ready_seconds: Option<f64>,
+    pub cpu_seconds: Option<f64>,
+    pub cpu_peak_cores: Option<f64>,
+    #[serde(default, serialize_with = "whole")]
+    pub memory_peak_bytes: Option<f64>,
+    pub throttled_ratio: Option<f64>,
+    pub cpu_pressure_ratio: Option<f64>,
+    pub exit: Option<ExitReason>,
+}
+
+/// Lengths and CPU-seconds describe the typical start, peaks the worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Startup {
+    pub seconds: Option<f64>,
+    pub slowest_seconds: Option<f64>,
+    pub ready_seconds: Option<f64>,
+    pub cpu_seconds: Option<f64>,
+    pub cpu_peak_cores: Option<f64>,
+    #[serde(serialize_with = "whole")]
+    pub memory_peak_bytes: Option<f64>,
+    pub throttled_ratio: Option<f64>,
+    /// The share of the boot spent waiting for a CPU.
+    pub cpu_pressure_ratio: Option<f64>,
+    /// `null` when kills are not visible.
+    pub oom_kills: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Steady {
+    /// Summed over replicas.
+    pub seconds: f64,
+    /// From the first steady sample to the last.
+    pub span_seconds: f64,
+    pub cpu_p95_cores: Option<f64>,
+    /// The largest one-minute average.
+    pub cpu_peak_cores: Option<f64>,
+    #[serde(serialize_with = "whole")]
+    pub memory_p95_bytes: Option<f64>,
+    #[serde(serialize_with = "whole")]
+    pub memory_max_bytes: Option<f64>,
+    pub throttled_ratio: Option<f64>,
+    /// `null` when kills are not visible.
+    pub oom_kills: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Startup,
+    Steady,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Kill {
+    pub time: f64,
+    pub age_seconds: Option<f64>,
+    pub phase: Phase,
+    #[serde(default, serialize_with = "whole")]
+    pub memory_limit_bytes: Option<f64>,
+    /// A child process was killed, and the container lived on.
+    pub child: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Leak {
+    pub bytes_per_second: f64,
+    /// The working set at the end of startup.
+    pub initial_bytes: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MemoryEvidence {
+    /// The largest working set sampled during any startup.
+    pub startup_max: Option<f64>,
+    /// The largest high-water mark seen.
+    pub high_water: Option<f64>,
+    /// The mark was read after the boot and at the end of nearly all the time that the container ran.
+    pub high_water_complete: bool,
+    /// The most that the working set exceeded RSS.
+    pub cache: Option<f64>,
+    pub rss_max: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Jvm {
+    /// The heap ceiling of the newest life.
+    #[serde(default, serialize_with = "whole")]
+    pub heap_max_bytes: Option<f64>,
+    pub startup: JvmPhase,
+    pub steady: JvmPhase,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct JvmPhase {
+    #[serde(serialize_with = "whole")]
+    pub heap_peak_bytes: Option<f64>,
+    #[serde(serialize_with = "whole")]
+    pub non_heap_peak_bytes: Option<f64>,
+    /// The share of time spent collecting garbage.
+    pub gc_ratio: Option<f64>,
+}
+
+/// The typical boot of one image.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Release {
+    pub image: String,
+    pub first_start: f64,
+    pub starts: usize,
+    pub seconds: Option<f64>,
+    pub cpu_seconds: Option<f64>,
+    #[serde(default, serialize_with = "whole")]
+    pub memory_peak_bytes: Option<f64>,
+}
+
+/// Which releases the figures come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Basis {
+    #[default]
+    AllReleases,
+    HeavierCurrentRelease,
+    LighterCurrentRelease,
+}
+
+/// Samples thinned for a chart.
+#[derive(Clone, Debug, Default)]
+pub struct Trace {
+    /// The latest starts, by age.
+    pub starts: Vec<Vec<Point>>,
+    /// The busiest replica across the window, by time.
+    pub timeline: Vec<Point>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Point {
+    pub from: f64,
+    pub to: f64,
+    pub cpu: Option<f64>,
+    pub memory: Option<f64>,
+    pub throttled_ratio: Option<f64>,
+}

@@ -1,0 +1,145 @@
+//! The margins and floors of the sizing rules, and who overrides them.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, de::Error};
+
+use super::quantity::{self, MI};
+use super::time;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum QosChoice {
+    #[default]
+    Keep,
+    #[serde(alias = "Guaranteed")]
+    Guaranteed,
+    #[serde(alias = "Burstable")]
+    Burstable,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(!default)]
+pub struct Sizing {
+    /// Multiplies the steady p95.
+    #[serde(deserialize_with = "margin")]
+    pub cpu_request_margin: f64,
+    #[serde(deserialize_with = "cores")]
+    #[schemars(with = "Spelled")]
+    pub cpu_request_floor: f64,
+    /// Multiplies the steady p95.
+    #[serde(deserialize_with = "margin")]
+    pub memory_request_margin: f64,
+    #[serde(deserialize_with = "bytes")]
+    #[schemars(with = "Spelled")]
+    pub memory_request_floor: f64,
+    /// Multiplies the peak.
+    #[serde(deserialize_with = "margin")]
+    pub memory_limit_margin: f64,
+    /// The least room above the peak.
+    #[serde(deserialize_with = "bytes")]
+    #[schemars(with = "Spelled")]
+    pub memory_limit_headroom: f64,
+    /// Multiplies the limit in force at an OOM kill.
+    #[serde(deserialize_with = "margin")]
+    pub oom_margin: f64,
+    /// How long a boot should take under a CPU limit.
+    #[serde(deserialize_with = "positive_duration")]
+    #[schemars(with = "String")]
+    pub boot_target: f64,
+    /// The most that a CPU limit is multiplied in one step.
+    #[serde(deserialize_with = "margin")]
+    pub cpu_limit_max_step: f64,
+    pub qos: QosChoice,
+    /// The length of startup, in place of detecting it.
+    #[serde(deserialize_with = "some_duration")]
+    #[schemars(with = "Option<String>")]
+    pub startup: Option<f64>,
+    /// Whether it is a JVM, in place of judging by its metrics and names.
+    pub jvm: Option<bool>,
+    /// Measure it, but give no advice.
+    pub ignore: bool,
+}
+
+impl Default for Sizing {
+    fn default() -> Self {
+        Self {
+            cpu_request_margin: 1.0,
+            cpu_request_floor: 0.01,
+            memory_request_margin: 1.1,
+            memory_request_floor: 16.0 * MI,
+            memory_limit_margin: 1.2,
+            memory_limit_headroom: 64.0 * MI,
+            oom_margin: 1.25,
+            boot_target: 15.0,
+            cpu_limit_max_step: 4.0,
+            qos: QosChoice::Keep,
+            startup: None,
+            jvm: None,
+            ignore: false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub sizing: Sizing,
+    /// Whole settings by `namespace`, `namespace/workload` or `namespace/workload/container`.
+    pub overrides: BTreeMap<String, Sizing>,
+}
+
+impl Settings {
+    pub fn sizing(&self, namespace: &str, workload: &str, container: &str) -> &Sizing {
+        if self.overrides.is_empty() {
+            return &self.sizing;
+        }
+        [format!("{namespace}/{workload}/{container}"), format!("{namespace}/{workload}"), namespace.to_owned()]
+            .iter()
+            .find_map(|key| self.overrides.get(key))
+            .unwrap_or(&self.sizing)
+    }
+}
+
+/// A quantity, quoted or bare.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a quantity such as \"250m\" or \"64Mi\"")]
+enum Spelled {
+    Number(f64),
+    Text(String),
+}
+
+fn cores<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+    let value = match Spelled::deserialize(input)? {
+        Spelled::Number(value) => value,
+        Spelled::Text(text) => quantity::parse(&text).map_err(D::Error::custom)?,
+    };
+    if value >= 0.0 && value.is_finite() { Ok(value) } else { Err(D::Error::custom("a quantity cannot be negative")) }
+}
+
+fn bytes<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+    match cores(input)? {
+        value if value > 0.0 && value < 65536.0 => {
+            Err(D::Error::custom(format!("that is {value} bytes: add a unit, as in \"64Mi\"")))
+        }
+        value => Ok(value),
+    }
+}
+
+fn margin<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+    match f64::deserialize(input)? {
+        value @ 1.0..=8.0 => Ok(value),
+        value => Err(D::Error::custom(format!("{value} is not a multiplier from 1 to 8: write 1.15 for 15% more"))),
+    }
+}
+
+pub fn some_duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
+    time::parse_duration(&String::deserialize(input)?).map(Some).map_err(D::Error::custom)
+}
+
+fn positive_duration<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+    some_duration(input)?
+        .filter(|seconds| *seconds > 0.0)
+        .ok_or_else(|| D::Error::custom("the duration must be above zero"))
+}

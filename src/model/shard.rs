@@ -1,0 +1,114 @@
+//! The unit of work: some whole workloads of one namespace, with their usage as rows.
+
+use anyhow::Result;
+use polars::prelude::*;
+
+use super::inventory::{Namespace, Workload};
+use super::time::Window;
+
+/// How much of each life is read at full resolution, and so the longest startup that can be found.
+pub const YOUNG_SECONDS: f64 = 1800.0;
+
+#[derive(Clone, Debug)]
+pub struct Shard {
+    pub namespace: Namespace,
+    pub window: Window,
+    pub workloads: Vec<Workload>,
+    /// One [`Row`] per life and interval, in order of life and time.
+    pub rows: DataFrame,
+}
+
+impl Shard {
+    /// The shard as it would be had only `window` been read.
+    pub fn within(&self, window: Window) -> Result<Self> {
+        if window == self.window {
+            return Ok(self.clone());
+        }
+        let inside = col("time").gt(lit(window.start)).and(col("time").lt_eq(lit(window.end)));
+        Ok(Self {
+            namespace: self.namespace.clone(),
+            window,
+            workloads: self.workloads.iter().filter_map(|workload| workload.within(window)).collect(),
+            rows: self.rows.clone().lazy().filter(inside).collect()?,
+        })
+    }
+}
+
+macro_rules! rows {
+    ($($(#[$doc:meta])* $measure:ident,)*) => {
+        /// An interval of one life: between two raw samples, or one step of a rollup.
+        #[derive(Clone, Copy, Debug, Default, PartialEq)]
+        pub struct Row {
+            pub life: u32,
+            /// The end of the interval.
+            pub time: f64,
+            /// Its length, which is its weight.
+            pub seconds: f64,
+            /// Between two raw samples. Otherwise `cpu` is a one-minute average from the interval's end.
+            pub raw: bool,
+            $($(#[$doc])* pub $measure: Option<f64>,)*
+        }
+
+        /// Collects rows column by column.
+        pub struct Rows {
+            life: Vec<u32>,
+            time: Vec<f64>,
+            seconds: Vec<f64>,
+            raw: Vec<bool>,
+            $($measure: PrimitiveChunkedBuilder<Float32Type>,)*
+        }
+
+        impl Default for Rows {
+            fn default() -> Self {
+                Self {
+                    life: Vec::new(),
+                    time: Vec::new(),
+                    seconds: Vec::new(),
+                    raw: Vec::new(),
+                    $($measure: PrimitiveChunkedBuilder::new(stringify!($measure).into(), 0),)*
+                }
+            }
+        }
+
+        impl Rows {
+            pub fn push(&mut self, row: Row) {
+                self.life.push(row.life);
+                self.time.push(row.time);
+                self.seconds.push(row.seconds);
+                self.raw.push(row.raw);
+                $(self.$measure.append_option(row.$measure.map(|value| value as f32));)*
+            }
+
+            pub fn finish(self) -> Result<DataFrame> {
+                Ok(DataFrame::new_infer_height(vec![
+                    UInt32Chunked::from_vec("life".into(), self.life).into_column(),
+                    Float64Chunked::from_vec("time".into(), self.time).into_column(),
+                    Float64Chunked::from_vec("seconds".into(), self.seconds).into_column(),
+                    Column::new("raw".into(), self.raw),
+                    $(self.$measure.finish().into_column(),)*
+                ])?)
+            }
+        }
+    };
+}
+
+rows! {
+    /// Cores.
+    cpu,
+    /// The working set at `time`.
+    memory,
+    /// The largest working set sampled in the interval.
+    memory_max,
+    rss,
+    /// The kernel's peak since the start, page cache included.
+    high_water,
+    /// CFS periods in which the container ran.
+    periods,
+    throttled,
+    /// Seconds spent waiting for a CPU.
+    pressure,
+    heap_used,
+    heap_max,
+    non_heap,
+    gc_seconds,
+}

@@ -1,0 +1,99 @@
+//! The dataframe layer: from a shard's rows to each container's startup and steady profile.
+
+mod frame;
+mod leak;
+mod lives;
+mod overlay;
+mod phases;
+mod settle;
+mod split;
+mod summary;
+mod trace;
+
+use anyhow::Result;
+use polars::prelude::*;
+
+use self::frame::attach;
+use self::lives::Subject;
+use self::overlay::Overlay;
+use self::phases::Phases;
+use self::split::Split;
+use self::summary::{Figures, Summary};
+use crate::model::inventory::Workload;
+use crate::model::profile::{Profile, WorkloadProfile};
+use crate::model::settings::Settings;
+use crate::model::shard::Shard;
+
+/// With `traces`, each profile also carries the samples for its charts.
+pub fn profile(shard: &Shard, settings: &Settings, traces: bool) -> Result<Vec<WorkloadProfile>> {
+    let subjects = Subject::all(shard, settings);
+    let life_count = lives::life_count(&subjects);
+    let aged = attach(shard.rows.clone().lazy(), lives::frame(&subjects)?.lazy(), "life")
+        .with_column((col("time") - col("start")).alias("age"))
+        .collect()?;
+    let overlay = Overlay::new(&aged, subjects.len(), life_count)?;
+    let splits: Vec<Split> =
+        subjects.iter().enumerate().map(|(index, subject)| Split::new(subject, index, &overlay)).collect();
+
+    let mut cuts = vec![0.0; life_count];
+    for (subject, split) in subjects.iter().zip(&splits) {
+        subject.runs.iter().zip(&split.cuts).for_each(|(run, cut)| cuts[run.id()] = *cut);
+    }
+    let cut = lit(Series::new("cut".into(), cuts)).gather(col("life"), false);
+    let booting = (col("age") - col("seconds")).lt(cut - lit(0.01));
+    let phases = Phases::new(&aged.clone().lazy().with_column(booting.alias("booting")).collect()?)?;
+
+    let [startup, steady, whole] =
+        [&phases.startup, &phases.steady, &phases.whole].map(|table| table.indexed("life", life_count));
+    let [cpu, memory] = [&phases.cpu, &phases.memory].map(|table| table.indexed("container", subjects.len()));
+    let mut profiles = Vec::new();
+    for (index, (subject, split)) in subjects.iter().zip(&splits).enumerate() {
+        let lives = subject.runs.iter().zip(&split.ends).map(|(run, end)| Figures {
+            run,
+            end: *end,
+            anchored: !overlay.own[run.id()].is_empty(),
+            baseline: overlay.baselines[run.id()],
+            startup: startup[run.id()],
+            steady: steady[run.id()],
+            whole: whole[run.id()],
+        });
+        let summary = Summary {
+            subject,
+            split,
+            lives: lives.collect(),
+            cpu: cpu[index],
+            memory: memory[index],
+            end: shard.window.end,
+        };
+        profiles.push(summary.profile());
+    }
+    if traces {
+        trace::attach(&aged, shard.window, &subjects, &mut profiles)?;
+    }
+
+    let mut containers: Vec<Vec<Profile>> = vec![Vec::new(); shard.workloads.len()];
+    subjects.iter().zip(profiles).for_each(|(subject, profile)| containers[subject.workload].push(profile));
+    Ok(shard
+        .workloads
+        .iter()
+        .zip(containers)
+        .map(|(workload, containers)| workload_profile(workload, containers, shard.window.end))
+        .collect())
+}
+
+fn workload_profile(workload: &Workload, containers: Vec<Profile>, end: f64) -> WorkloadProfile {
+    let replicas = workload.pods.iter().filter(|pod| pod.is_active_at(end)).count() as u32;
+    let default_surge = if matches!(workload.owner.kind.as_str(), "Deployment" | "Rollout" | "DeploymentConfig") {
+        replicas.div_ceil(4)
+    } else {
+        0
+    };
+    WorkloadProfile {
+        owner: workload.owner.clone(),
+        status: workload.status,
+        replicas,
+        max_surge: workload.max_surge.unwrap_or(default_surge),
+        hpa_targets: workload.hpa_targets.clone(),
+        containers,
+    }
+}

@@ -1,0 +1,84 @@
+//! Bringing advice inside a namespace's LimitRanges and admission rules.
+
+use super::Group;
+use crate::model::advice::Advice;
+use crate::model::finding::{FindingId, Severity};
+use crate::model::policy::{Policy, Quota};
+use crate::model::resources::{Field, Resource};
+use crate::policy::admission::{self, PodShape};
+use crate::policy::constraints::Constraints;
+
+/// With `guaranteed`, requests stay equal to limits.
+pub fn fit(advice: &mut Advice, constraints: &Constraints, guaranteed: bool) {
+    if advice.recommended.is_none() {
+        return;
+    }
+    for field in Field::ALL {
+        let Some(value) = advice.outcome()[field] else { continue };
+        let show = |value| field.resource().readable(value);
+        if let Some((min, object)) = constraints.min(field).as_ref().filter(|(min, _)| value < *min) {
+            advice.set(field, Some(*min), format!("raised to {}, the least that {object} allows", show(*min)));
+        }
+        if let Some((max, object)) = constraints.max(field).as_ref().filter(|(max, _)| value > *max) {
+            advice.set(field, Some(*max), format!("held to {}, the most that {object} allows", show(*max)));
+            let message = format!(
+                "The {} should be {}, but {object} allows at most {}. Raise that maximum.",
+                field.title(),
+                show(value),
+                show(*max)
+            );
+            advice.note(FindingId::AdviceConstrained, Severity::Warning, message);
+        }
+    }
+    for resource in Resource::ALL {
+        let (Some(request), Some(limit)) = (advice.outcome()[resource.request()], advice.outcome()[resource.limit()])
+        else {
+            continue;
+        };
+        if request > limit || (guaranteed && request != limit) {
+            advice.set(resource.request(), Some(limit), format!("set to the limit of {}", resource.readable(limit)));
+        } else if let Some((ratio, object)) =
+            constraints.max_ratio(resource).as_ref().filter(|(ratio, _)| limit / request > ratio + 1e-9)
+        {
+            let raised = resource.round_up(limit / ratio).min(limit);
+            advice.set(
+                resource.request(),
+                Some(raised),
+                format!(
+                    "limit {} ÷ {ratio}, the ratio that {object} allows = {}",
+                    resource.readable(limit),
+                    resource.readable(raised)
+                ),
+            );
+            let message = format!(
+                "The {} could be {}, but {object} allows a limit of only {ratio} times the request.",
+                resource.request().title(),
+                resource.readable(request)
+            );
+            advice.note(FindingId::AdviceConstrained, Severity::Warning, message);
+        }
+    }
+}
+
+/// Puts the whole pod through admission, for the rules that no single container can be fitted to.
+pub(super) fn check_pod(group: &mut Group, policy: &Policy) {
+    // Room in the quota is judged across the namespace, by `quota`.
+    let roomy = |quota: &Quota| Quota { used: Default::default(), ..quota.clone() };
+    let policy = Policy { quotas: policy.quotas.iter().map(roomy).collect(), ..policy.clone() };
+    let mut containers: Vec<_> = group
+        .cases
+        .iter()
+        .filter(|case| !case.profile.removed)
+        .map(|case| (case.advice.role, case.advice.outcome()))
+        .collect();
+    containers.sort_by_key(|container| container.0);
+    if let Err(rejection) = admission::admit(&policy, &PodShape::of(containers)) {
+        for case in group.cases.iter_mut().filter(|case| case.advice.recommended.is_some()) {
+            case.advice.note(
+                FindingId::AdviceConstrained,
+                Severity::Warning,
+                format!("A pod with this advice would be rejected: {rejection}."),
+            );
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! How far advice can be trusted. Each weakness caps it, and says so.
+
+use super::Case;
+use crate::model::advice::Confidence::{self, Low, Medium};
+use crate::model::finding::{FindingId, count};
+use crate::model::profile::WorkloadProfile;
+use crate::model::time::{DAY, readable_duration};
+
+/// Enough to have seen weekdays and a weekend.
+const FULL_HISTORY: f64 = 5.0 * DAY;
+
+pub fn judge(case: &mut Case, workload: &WorkloadProfile) {
+    let profile = case.profile;
+    let finished = profile.finished_starts().count();
+    let mut caps: Vec<(Confidence, String)> = Vec::new();
+    let mut cap = |applies: bool, level, reason: &str| caps.extend(applies.then(|| (level, reason.to_owned())));
+    if profile.one_phase {
+        let span =
+            profile.starts.last().zip(profile.starts.first()).map_or(0.0, |(last, first)| last.time - first.time);
+        let history = format!("only {} sampled, over {}", count(finished, "run"), readable_duration(span));
+        cap(finished < 10 || span < FULL_HISTORY, if finished < 3 || span < DAY { Low } else { Medium }, &history);
+    } else {
+        let seconds = profile.steady.map_or(0.0, |steady| steady.seconds.min(steady.span_seconds));
+        let history = if seconds > 0.0 {
+            format!("only {} of steady state", readable_duration(seconds))
+        } else {
+            "no steady state".to_owned()
+        };
+        cap(seconds < FULL_HISTORY, if seconds < DAY { Low } else { Medium }, &history);
+        cap(finished == 0, Medium, "no whole boot was measured");
+        cap(!profile.memory.high_water_complete, Medium, "no high-water mark");
+    }
+    cap(profile.crash_looping, Low, "it keeps dying");
+    cap(!profile.status_known, Low, "no kube-state-metrics");
+    cap(case.advice.has(FindingId::MemoryLimitUnproven), Low, "a first memory limit from samples alone");
+    cap(workload.owner.guessed, Medium, "the workload is inferred from generated names");
+    cap(profile.finished_starts().any(|start| start.estimated), Medium, "start times are estimated from first samples");
+    cap(profile.leak.is_some(), Medium, "it leaks");
+    caps.sort_by_key(|cap| cap.0);
+    case.advice.confidence = caps.first().map_or(Confidence::High, |cap| cap.0);
+    case.advice.confidence_reasons = caps.into_iter().map(|cap| cap.1).collect();
+}

@@ -1,0 +1,95 @@
+//! Requests for the boot, for pods that are resized once it is over.
+
+use super::quota::{self, Claim};
+use super::{Case, Group, cpu};
+use crate::model::advice::{Advice, TwoPhase};
+use crate::model::policy::Policy;
+use crate::model::quantity::MI;
+use crate::model::resources::{Field, Resource};
+use crate::model::stats;
+use crate::policy::constraints::Constraints;
+
+/// A boot is worth a size of its own at this multiple of the steady request, and this much above it.
+const WORTHWHILE: [(Resource, f64, f64); 2] = [(Resource::Cpu, 2.0, 0.1), (Resource::Memory, 1.25, 128.0 * MI)];
+/// Under this, the boot is over before a resize could follow.
+const SHORTEST_BOOT_SECONDS: f64 = 3.0;
+/// Added to the slowest boot before shrinking.
+const SETTLING_MARGIN: f64 = 1.2;
+
+pub fn offer(groups: &mut [Group], policy: &Policy, constraints: &Constraints) {
+    for group in groups.iter_mut() {
+        for case in &mut group.cases {
+            case.advice.two_phase = size(case, constraints, group.guaranteed);
+        }
+    }
+    for quota in &policy.quotas {
+        for field in Field::ALL {
+            let workloads: Vec<_> = groups.iter().map(quota::advice).collect();
+            let Some(capacity) = quota::capacity(quota, field, &workloads) else { continue };
+            let steady: Vec<Claim> =
+                workloads.iter().map(|containers| Claim::of(containers, |advice| advice.outcome()[field])).collect();
+            let at_rest: f64 = steady.iter().map(|claim| claim.at_rest()).sum();
+            for (group, claim) in groups.iter_mut().zip(steady) {
+                let booting = Claim::of(&quota::advice(group), |advice| advice.at_boot(group.guaranteed)[field]);
+                if booting.pod > claim.pod && at_rest - claim.at_rest() + rollout_peak(claim, booting.pod) > capacity {
+                    for case in group.cases.iter_mut().filter(|case| case.advice.two_phase.is_some()) {
+                        case.advice.two_phase = None;
+                        case.advice.explain(
+                            field,
+                            format!("no startup size: a rollout with it would not fit ResourceQuota {}", quota.name),
+                        );
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// `(N − V) × steady + (S + V) × startup`. A Deployment takes a quarter of its pods down; others, one.
+fn rollout_peak(steady: Claim, booting_pod: f64) -> f64 {
+    let unavailable = if steady.surge > 0.0 { (steady.replicas / 4.0).floor() } else { steady.replicas.min(1.0) };
+    (steady.replicas - unavailable) * steady.pod + (steady.surge + unavailable) * booting_pod
+}
+
+fn size(case: &Case, constraints: &Constraints, guaranteed: bool) -> Option<TwoPhase> {
+    let advice: &Advice = &case.advice;
+    let (startup, steady, advised) = (advice.startup?, advice.steady?, advice.recommended?);
+    let (seconds, slowest) = (startup.seconds?, startup.slowest_seconds?);
+    if case.profile.finished_starts().next().is_none() || case.profile.crash_looping || slowest < SHORTEST_BOOT_SECONDS
+    {
+        return None;
+    }
+    // Throttling stretches a boot; its unthrottled length is what it would take with no limit.
+    let unthrottled = if cpu::boot_is_throttled(advice) { cpu::boot_seconds_under(advice, None)? } else { seconds };
+    let wanted =
+        [startup.cpu_seconds? / unthrottled.max(SHORTEST_BOOT_SECONDS), startup.memory_peak_bytes.unwrap_or(0.0)];
+    let mut after = [advised.cpu_request_cores?, advised.memory_request_bytes?];
+    if guaranteed {
+        let least =
+            constraints.min(Field::CpuRequest).as_ref().map_or(0.0, |min| min.0).max(case.sizing.cpu_request_floor);
+        after[0] = after[0].min(Resource::Cpu.round_up(2.0 * steady.cpu_peak_cores?).max(least));
+    }
+    let mut boot = after;
+    for (index, (resource, multiple, amount)) in WORTHWHILE.into_iter().enumerate() {
+        // A Guaranteed pod's CPU limit moves with its request, so only the policy caps it.
+        let own_limit = advised[resource.limit()].filter(|_| !(guaranteed && resource == Resource::Cpu));
+        let ceiling =
+            stats::min(own_limit.into_iter().chain(constraints.max(resource.request()).as_ref().map(|max| max.0)));
+        let at_least = if guaranteed { advised[resource.request()]? } else { 0.0 };
+        let value = resource.round_up(wanted[index]).max(at_least).min(ceiling.unwrap_or(f64::MAX));
+        if value >= multiple * after[index] && value - after[index] >= amount {
+            boot[index] = value;
+        }
+    }
+    let settling = (slowest * SETTLING_MARGIN).ceil();
+    let replicas = f64::from(advice.replicas);
+    (boot != after).then(|| TwoPhase {
+        cpu_request_cores: boot[0],
+        memory_request_bytes: boot[1] as u64,
+        steady_cpu_request_cores: after[0],
+        seconds: settling,
+        seconds_after_ready: (settling - startup.ready_seconds.unwrap_or(0.0)).max(0.0).ceil(),
+        saved_cpu_cores: stats::rounded(replicas * (boot[0] - after[0]), 3),
+        saved_memory_bytes: (replicas * (boot[1] - after[1])) as u64,
+    })
+}

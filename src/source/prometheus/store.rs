@@ -1,0 +1,244 @@
+//! Series filed by pod, container and meaning, with duplicates from other scrapers reconciled.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, Hasher};
+
+use super::series::{Labels, Sample, Series, Timeline, tidy};
+use crate::model::resources::Resource;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Family {
+    // Raw cAdvisor samples.
+    Cpu,
+    Memory,
+    Rss,
+    HighWater,
+    Periods,
+    Throttled,
+    Pressure,
+    ChildKills,
+    CgroupStart,
+    CgroupMemoryLimit,
+    CgroupQuota,
+    CgroupPeriod,
+    // Rollups.
+    CpuRate,
+    CpuResets,
+    MemorySample,
+    MemoryPeak,
+    RestartsByStep,
+    JvmPeak,
+    // kube-state-metrics.
+    PodStart,
+    PodCompletion,
+    PodReadyTime,
+    Request(Resource),
+    Limit(Resource),
+    Started,
+    Ready,
+    Restarts,
+    LastExitReason,
+    LastExitTime,
+    ExitReason,
+    // JVMs.
+    JvmUsed,
+    JvmMax,
+    JvmGc,
+}
+
+impl Family {
+    fn of(labels: &Labels) -> Option<Self> {
+        let name = labels.name();
+        let resource = || Resource::named(labels.get("resource"));
+        Some(
+            match name
+                .strip_prefix("kube_pod_init_container_")
+                .or(name.strip_prefix("kube_pod_container_"))
+                .unwrap_or(name)
+            {
+                "container_cpu_usage_seconds_total" => Self::Cpu,
+                "container_memory_working_set_bytes" => Self::Memory,
+                "container_memory_rss" => Self::Rss,
+                "container_memory_max_usage_bytes" => Self::HighWater,
+                "container_cpu_cfs_periods_total" => Self::Periods,
+                "container_cpu_cfs_throttled_periods_total" => Self::Throttled,
+                "container_pressure_cpu_waiting_seconds_total" => Self::Pressure,
+                "container_oom_events_total" => Self::ChildKills,
+                "container_start_time_seconds" => Self::CgroupStart,
+                "container_spec_memory_limit_bytes" => Self::CgroupMemoryLimit,
+                "container_spec_cpu_quota" => Self::CgroupQuota,
+                "container_spec_cpu_period" => Self::CgroupPeriod,
+                "kube_pod_start_time" => Self::PodStart,
+                "kube_pod_completion_time" => Self::PodCompletion,
+                "kube_pod_status_ready_time" => Self::PodReadyTime,
+                "resource_requests" => Self::Request(resource()?),
+                "resource_limits" => Self::Limit(resource()?),
+                "state_started" => Self::Started,
+                "status_ready" => Self::Ready,
+                "status_restarts_total" => Self::Restarts,
+                "status_last_terminated_reason" => Self::LastExitReason,
+                "status_last_terminated_timestamp" => Self::LastExitTime,
+                "status_terminated_reason" => Self::ExitReason,
+                "jvm_memory_used_bytes" | "jvm_memory_bytes_used" | "container_jvm_heap_used_bytes" => Self::JvmUsed,
+                "jvm_memory_max_bytes"
+                | "jvm_memory_bytes_max"
+                | "jvm_memory_limit_bytes"
+                | "container_jvm_heap_max_size_bytes" => Self::JvmMax,
+                "jvm_gc_pause_seconds_sum"
+                | "jvm_gc_collection_seconds_sum"
+                | "jvm_gc_duration_seconds_sum"
+                | "container_jvm_gc_time_seconds" => Self::JvmGc,
+                _ => return None,
+            },
+        )
+    }
+
+    pub fn is_state(self) -> bool {
+        self == Self::RestartsByStep || (Self::PodStart..=Self::ExitReason).contains(&self)
+    }
+
+    fn is_jvm(self) -> bool {
+        self == Self::JvmPeak || self >= Self::JvmUsed
+    }
+}
+
+/// Copies of one series, by the hash of their labels: HA replicas, or two kube-state-metrics.
+#[derive(Debug, Default)]
+pub struct Copies(Vec<(u64, Vec<Sample>)>);
+
+impl Copies {
+    /// The fullest copy, with its gaps filled from the others. Interleaving them would jitter counters.
+    pub fn samples(&self) -> Cow<'_, [Sample]> {
+        let fullest = self.0.iter().map(|copy| &copy.1).max_by_key(|samples| samples.len());
+        let mut merged = Cow::Borrowed(fullest.map_or(&[][..], Vec::as_slice));
+        if self.0.len() > 1 {
+            let near = merged.spacing().unwrap_or(0.0) * 0.75;
+            for (_, copy) in &self.0 {
+                let is_new = |sample: &&Sample| {
+                    merged.inside(crate::model::time::Window::new(sample.0 - near, sample.0 + near)).is_empty()
+                };
+                let missing: Vec<Sample> = copy.iter().filter(is_new).copied().collect();
+                if !missing.is_empty() {
+                    merged.to_mut().extend(missing);
+                    tidy(merged.to_mut());
+                }
+            }
+        }
+        merged
+    }
+}
+
+/// The series of one cgroup, of one pod UID, or of a JVM.
+#[derive(Debug, Default)]
+pub struct Track {
+    /// By family, then by exit reason or JVM pool.
+    series: BTreeMap<(Family, String), Copies>,
+    pub image: Option<String>,
+    pub node: Option<String>,
+}
+
+impl Track {
+    pub fn get(&self, family: Family) -> Cow<'_, [Sample]> {
+        self.series.get(&(family, String::new())).map(Copies::samples).unwrap_or_default()
+    }
+
+    pub fn each(&self, family: Family) -> impl Iterator<Item = (&str, Cow<'_, [Sample]>)> {
+        let from = self.series.range((family, String::new())..);
+        from.take_while(move |(key, _)| key.0 == family).map(|(key, copies)| (key.1.as_str(), copies.samples()))
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct ContainerSeries {
+    pub is_init: bool,
+    /// By `id`; without one by image; without either under the empty key.
+    cgroups: BTreeMap<String, Track>,
+    /// By pod UID.
+    pub states: BTreeMap<String, Track>,
+    pub jvm: Track,
+}
+
+impl ContainerSeries {
+    /// Each with whether it is one container for sure. Series from `/metrics/resource`, which name
+    /// neither id nor image, count only when there are no others.
+    pub fn cgroups(&self) -> impl Iterator<Item = (bool, &Track)> {
+        let named = self.cgroups.iter().filter(|(key, _)| !key.is_empty() || self.cgroups.len() == 1);
+        named.map(|(key, track)| (key.starts_with("id:"), track))
+    }
+}
+
+/// By container. Series about the pod as a whole are under the empty name.
+pub type PodSeries = BTreeMap<String, ContainerSeries>;
+
+#[derive(Debug, Default)]
+pub struct Store {
+    pub pods: HashMap<String, PodSeries>,
+}
+
+impl Store {
+    pub fn add_raw(&mut self, found: Vec<Series>) {
+        for series in found {
+            if let Some(family) = Family::of(&series.labels) {
+                self.add(family, series);
+            }
+        }
+    }
+
+    pub fn add(&mut self, family: Family, Series { labels, mut samples }: Series) {
+        let path =
+            labels.get("container_id").strip_prefix("/k8s/").and_then(|path| path.split_once('/')?.1.split_once('/'));
+        let (pod, container) = match (family, path) {
+            (Family::PodStart | Family::PodCompletion | Family::PodReadyTime, _) => (labels.exported("pod"), ""),
+            (_, Some(path)) => path,
+            _ => (labels.exported("pod"), labels.exported("container")),
+        };
+        let detail = match family {
+            Family::LastExitReason | Family::ExitReason => {
+                samples.retain(|sample| sample.1 == 1.0);
+                labels.get("reason").to_owned()
+            }
+            _ if family.is_jvm() => jvm_pool(&labels),
+            _ => String::new(),
+        };
+        if samples.is_empty() {
+            return;
+        }
+        let container = self.pods.entry(pod.to_owned()).or_default().entry(container.to_owned()).or_default();
+        container.is_init |= labels.name().starts_with("kube_pod_init_");
+        let present = |value: &str| (!value.is_empty()).then(|| value.to_owned());
+        let track = match (labels.get("id"), labels.get("image")) {
+            _ if family.is_jvm() => &mut container.jvm,
+            _ if family.is_state() => container.states.entry(labels.exported("uid").to_owned()).or_default(),
+            ("", image) => container.cgroups.entry(image.to_owned()).or_default(),
+            (id, _) => container.cgroups.entry(format!("id:{id}")).or_default(),
+        };
+        track.image = track.image.take().or_else(|| present(labels.get("image")));
+        track.node = track.node.take().or_else(|| present(labels.exported("node")));
+
+        // By sum, because servers order labels differently.
+        let hash = |pair: (&str, &str)| {
+            let mut hasher = foldhash::fast::FixedState::default().build_hasher();
+            hasher.write(pair.0.as_bytes());
+            hasher.write(pair.1.as_bytes());
+            hasher.finish()
+        };
+        let identity = labels.iter().map(hash).fold(0, u64::wrapping_add);
+        let Copies(copies) = track.series.entry((family, detail)).or_default();
+        match copies.iter_mut().find(|copy| copy.0 == identity) {
+            Some((_, earlier)) => {
+                earlier.extend(samples);
+                tidy(earlier);
+            }
+            None => copies.push((identity, samples)),
+        }
+    }
+}
+
+/// `heap/POOL` or `nonheap/POOL`. A series with no area is the heap's, or a collector's.
+fn jvm_pool(labels: &Labels) -> String {
+    let is_heap = [labels.get("area"), labels.get("jvm_memory_type")].iter().all(|area| !area.starts_with("non"));
+    let pool = ["id", "jvm_memory_pool_name", "gc", "action", "cause", "jvm_gc_name", "jvm_gc_action"]
+        .map(|name| labels.get(name));
+    format!("{}/{}", if is_heap { "heap" } else { "nonheap" }, pool.concat())
+}

@@ -1,0 +1,285 @@
+//! The real recording, relabelled and thinned the way that each common stack would have stored it.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde_json::Value;
+
+use crate::recording::{assert_safe, assert_trouble_is_found};
+use crate::support::servers::{Data, RECORDING, Server};
+use crate::support::*;
+
+const START: f64 = 1_798_904_270.0;
+
+#[derive(Clone)]
+struct Series {
+    name: String,
+    labels: BTreeMap<String, String>,
+    samples: Vec<(f64, f64)>,
+}
+
+impl Series {
+    fn is_state(&self) -> bool {
+        self.name.starts_with("kube_")
+    }
+
+    fn with(mut self, label: &str, value: &str) -> Self {
+        self.labels.insert(label.into(), value.into());
+        self
+    }
+
+    fn without(mut self, labels: &[&str]) -> Self {
+        self.labels.retain(|label, _| !labels.contains(&label.as_str()));
+        self
+    }
+
+    fn unless_named(self, parts: &[&str]) -> Option<Self> {
+        (!parts.iter().any(|part| self.name.contains(part))).then_some(self)
+    }
+
+    /// As a scrape every `seconds` would store it. Without `own_times`, values lag their timestamps.
+    fn scraped(mut self, seconds: f64, offset: f64, own_times: bool) -> Self {
+        let (first, last) = (self.samples[0].0, self.samples[self.samples.len() - 1].0);
+        let scrapes = (0..2460 / seconds as u32)
+            .map(|index| START + offset + f64::from(index) * seconds)
+            .filter(|time| (first..last + 10.0).contains(time));
+        let latest = |time: f64| {
+            self.samples
+                .iter()
+                .rev()
+                .find(|sample| sample.0 <= time && time - sample.0 < 35.0)
+                .map(|sample| (if own_times { sample.0 } else { time }, sample.1))
+        };
+        self.samples = scrapes.filter_map(latest).collect();
+        self
+    }
+}
+
+static RECORDED: LazyLock<Vec<Series>> = LazyLock::new(|| {
+    let wanted = "^(container_(cpu_(usage|cfs_periods|cfs_throttled_periods)|memory_(working|rss|max)|oom|start|spec_(cpu_quota|cpu_period|memory_limit))|\
+        kube_(pod_(owner|start_time|completion|status_ready_time|(init_)?container_(info|resource|state|status_(last|ready|restarts|terminated_reason)))|\
+        replicaset_owner|job_owner|resourcequota|limitrange|horizontalpodautoscaler_(info|spec_target)|deployment_spec_(replicas|strategy)|cronjob_info))";
+    let text = shell(shared("recording"), &format!("zstd -dc metrics-15s.om.zst | grep -E '{wanted}'"));
+    let mut samples: BTreeMap<&str, Vec<(f64, f64)>> = BTreeMap::new();
+    for line in text.lines() {
+        let [time, value, series] = line.rsplitn(3, ' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
+        samples.entry(series).or_default().push((time.parse().unwrap(), value.parse().unwrap()));
+    }
+    let series = |(series, samples): (&str, _)| {
+        let (name, labels) = series.trim_end_matches("\"}").split_once('{').unwrap();
+        let labels = labels
+            .split("\",")
+            .filter_map(|pair| pair.split_once("=\""))
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect();
+        Series { name: name.into(), labels, samples }
+    };
+    samples.into_iter().map(series).collect()
+});
+
+fn store<I: IntoIterator<Item = Series>>(change: impl Fn(Series) -> I) -> Data {
+    // Series that lose the label which told them apart become one.
+    let mut merged: BTreeMap<String, BTreeMap<i64, f64>> = BTreeMap::new();
+    for Series { name, labels, samples } in RECORDED.iter().cloned().flat_map(change) {
+        let labels: Vec<String> = labels.iter().map(|(key, value)| format!("{key}=\"{value}\"")).collect();
+        merged
+            .entry(format!("{name}{{{}}}", labels.join(",")))
+            .or_default()
+            .extend(samples.iter().map(|(time, value)| ((time * 1000.0).round() as i64, *value)));
+    }
+    let lines = merged.iter().flat_map(|(series, samples)| {
+        samples.iter().map(move |(time, value)| format!("{series} {value} {}\n", *time as f64 / 1000.0))
+    });
+    Data::open_metrics(&lines.collect::<String>())
+}
+
+/// Read whole by remote read, and as a week in steps by PromQL. Both must be safe.
+fn analyses<I: IntoIterator<Item = Series>>(change: impl Fn(Series) -> I) -> [Value; 2] {
+    let data = store(change);
+    let server = Server::prometheus(&data, &[]);
+    let found =
+        [RECORDING, "--end 1798906672 --read promql"].map(|arguments| server.json(&format!("analyze {arguments}")));
+    found.iter().for_each(assert_safe);
+    found
+}
+
+fn sample() -> Value {
+    bootfit("analyze --sample -o json").json()
+}
+
+const NOT_CORE: [&str; 4] = ["max_usage", "oom_events", "container_spec_", "container_start_time"];
+
+#[test]
+#[ignore = "needs Prometheus and the recording"]
+fn kube_prometheus_stack() {
+    analyses(|series| {
+        series
+            .unless_named(&["container_spec_"])
+            .map(|series| if series.is_state() { series.scraped(30.0, 3.0, false) } else { series })
+    })
+    .iter()
+    .for_each(assert_trouble_is_found);
+}
+
+#[test]
+#[ignore = "needs Prometheus and the recording"]
+fn kube_prometheus_and_openshift() {
+    analyses(|series| [series.scraped(30.0, 7.0, false)]).iter().for_each(assert_trouble_is_found);
+    analyses(|series| {
+        [if series.is_state() { series.scraped(60.0, 11.0, false) } else { series.scraped(30.0, 7.0, true) }]
+    })
+    .iter()
+    .for_each(assert_trouble_is_found);
+}
+
+#[test]
+#[ignore = "needs Prometheus and the recording"]
+fn victoria_metrics_stack_has_no_ids_and_repeats_the_resource_endpoint() {
+    let found = analyses(|series| {
+        if series.is_state() {
+            return vec![series.without(&["uid", "container_id", "image_id"]).scraped(20.0, 5.0, false)];
+        }
+        let repeated = ["cpu_usage", "working_set", "start_time"].iter().any(|part| series.name.contains(part));
+        let resource = series
+            .clone()
+            .without(&["id", "name", "image", "cpu"])
+            .with("metrics_path", "/metrics/resource")
+            .scraped(30.0, 19.0, false);
+        [series.without(&["id", "name"]).scraped(30.0, 7.0, false)]
+            .into_iter()
+            .chain(repeated.then_some(resource))
+            .collect()
+    });
+    for analysis in &found {
+        assert_trouble_is_found(analysis);
+        assert_eq!(
+            ["postgres", "notifier", "queue-worker"].map(|name| container(analysis, name)["starts"].as_u64().unwrap()),
+            [3, 3, 4]
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs Prometheus and the recording"]
+fn allow_lists_lower_no_memory_limit() {
+    let grafana = ["state_started", "status_ready", "limitrange", "horizontalpod", "terminated_timestamp"];
+    let openshift_minimal = ["state_started", "kube_pod_start_time", "terminated_timestamp"];
+    let google = ["resourcequota", "limitrange", "job_owner"];
+    for (dropped, seconds) in [(&grafana[..], 60.0), (&openshift_minimal, 30.0), (&google, 30.0)] {
+        for analysis in
+            analyses(|series| Some(series.unless_named(&NOT_CORE)?.unless_named(dropped)?.scraped(seconds, 7.0, false)))
+        {
+            assert_trouble_is_found(&analysis);
+            for row in items(&analysis["containers"]).iter().filter(|row| !row["recommended"].is_null()) {
+                assert_between(
+                    row,
+                    "recommended.memory_limit_bytes",
+                    number(row, "current.memory_limit_bytes").unwrap(),
+                    f64::MAX,
+                );
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Prometheus and the recording"]
+fn azure() {
+    let dropped = [
+        "max_usage",
+        "oom_events",
+        "spec_memory",
+        "ready_time",
+        "terminated_timestamp",
+        "limitrange",
+        "job_owner",
+        "horizontalpod",
+    ];
+    for analysis in analyses(|series| Some(series.unless_named(&dropped)?.scraped(30.0, 7.0, true))) {
+        assert_trouble_is_found(&analysis);
+        assert_eq!(container(&analysis, "export")["kind"], "CronJob");
+    }
+}
+
+#[test]
+#[ignore = "needs Prometheus and the recording"]
+fn exported_labels_change_nothing() {
+    let found = analyses(|mut series| {
+        let own_pod = series.name.starts_with("kube_pod_");
+        let own_container = series.name.contains("_container_");
+        for (label, target, is_own) in
+            [("namespace", "monitoring", true), ("pod", "ksm-0", own_pod), ("container", "ksm", own_container)]
+        {
+            if series.is_state() {
+                let real = series.labels.insert(label.into(), target.into()).filter(|_| is_own);
+                series.labels.extend(real.map(|real| (format!("exported_{label}"), real)));
+            }
+        }
+        [series]
+    });
+    assert_same_advice(&found[0], &sample(), 0.0);
+    assert!(has_finding(container(&found[0], "api"), "hpa-retune"));
+}
+
+#[test]
+#[ignore = "needs Prometheus and the recording"]
+fn replicas_and_a_second_kube_state_metrics_are_not_summed() {
+    let found = analyses(|series| {
+        let other = series.clone().scraped(15.0, 7.0, false);
+        [series.with("prometheus_replica", "a"), other.with("prometheus_replica", "b").with("instance", "other")]
+    });
+    for analysis in &found {
+        assert_same_advice(analysis, &sample(), 0.2);
+        assert_trouble_is_found(analysis);
+        assert_eq!(container(analysis, "search")["startup"]["oom_kills"], 7);
+    }
+}
+
+#[test]
+#[ignore = "needs Prometheus and the recording"]
+fn without_kube_state_metrics_no_limit_is_lowered() {
+    for dropped in [&["kube_"][..], &["kube_", "container_spec_", "container_start_time"]] {
+        for analysis in analyses(|series| series.unless_named(dropped)) {
+            let gateway = container(&analysis, "api-gateway");
+            assert!(has_finding(gateway, "signal-missing") && gateway["steady"]["oom_kills"].is_null());
+            assert_eq!(number(gateway, "recommended.memory_limit_bytes"), (dropped.len() == 1).then_some(1024.0));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Prometheus and the recording"]
+fn a_gap_is_not_a_start() {
+    for dropped in [&[][..], &["state_started", "start_time"]] {
+        let found = analyses(|mut series| {
+            series.samples.retain(|sample| !(START + 1900.0..START + 2260.0).contains(&sample.0));
+            series.unless_named(dropped)
+        });
+        for analysis in &found {
+            assert_eq!(
+                ["checkout", "catalog"].map(|name| container(analysis, name)["starts"].as_u64().unwrap()),
+                [3, 3]
+            );
+            assert_between(container(analysis, "banner"), "starts", 0.0, 1.0);
+            // One of its starts fell in the gap, and must not become a boot of five minutes' work.
+            assert_between(container(analysis, "pricing"), "startup.cpu_peak_cores", 0.0, 0.2);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Prometheus and the recording"]
+fn clusters_are_never_merged() {
+    let data = store(|series| {
+        let mut doubled = series.clone().with("cluster", "west");
+        doubled.samples.iter_mut().filter(|_| series.name.contains("cpu_usage")).for_each(|sample| sample.1 *= 2.0);
+        [series.with("cluster", "east"), doubled]
+    });
+    let server = Server::prometheus(&data, &[]);
+    assert_eq!(items(&server.json(&format!("analyze {RECORDING}"))["containers"]).len(), 36);
+    assert_same_advice(&server.json(&format!("analyze {RECORDING} --cluster east")), &sample(), 0.0);
+    let west = server.json(&format!("explain west:shop/checkout {RECORDING}"));
+    assert_between(container(&west, "checkout"), "recommended.cpu_request_cores", 0.036, 0.046);
+    bootfit(&format!("analyze {RECORDING} --cluster wets --prometheus {}", server.url()))
+        .fails(3, "did you mean west?");
+}

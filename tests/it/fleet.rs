@@ -1,0 +1,92 @@
+//! Simulated fleets, against their truth.
+
+use serde_json::Value;
+
+use crate::support::servers::{Data, FLEET_END, Server};
+use crate::support::*;
+
+fn share(hits: &[bool]) -> f64 {
+    hits.iter().filter(|hit| **hit).count() as f64 / hits.len() as f64
+}
+
+fn assert_accurate(truth: &Value, analysis: &Value, high_water: bool) {
+    let scrape = truth["interval"].as_f64().unwrap();
+    let (mut limits, mut peaks, mut requests, mut p95s) = (0.0, 0.0, 0.0, 0.0);
+    let (mut cpu, mut boots, mut named) = (Vec::new(), Vec::new(), Vec::new());
+    for real in items(&truth["containers"]) {
+        let row = container(
+            analysis,
+            &format!("{}/{}", real["workload"].as_str().unwrap(), real["container"].as_str().unwrap()),
+        );
+        let (known, advised) =
+            (|name| number(real, name).unwrap_or(0.0), |name| number(&row["recommended"], name).unwrap());
+        let peak = known("boot_memory_peak").max(known("steady_memory_max")) / MI;
+        assert_between(row, "recommended.memory_limit_bytes", peak, f64::MAX);
+        (limits, peaks) = (limits + advised("memory_limit_bytes"), peaks + peak);
+        (requests, p95s) = (requests + advised("memory_request_bytes"), p95s + known("steady_memory_p95") / MI);
+        if !has_finding(row, "guaranteed-kept") {
+            cpu.push(
+                (advised("cpu_request_cores") - known("steady_cpu_p95")).abs()
+                    <= (0.1 * known("steady_cpu_p95")).max(0.01),
+            );
+        }
+        let (boot, seconds) = (known("startup_seconds_median"), number(row, "startup.seconds").unwrap_or(0.0));
+        match real["archetype"].as_str().unwrap() {
+            "flat" | "sidecar" | "diurnal" => {
+                assert!(seconds <= boot + scrape, "{} got a boot of {seconds} s", real["workload"])
+            }
+            _ => boots.push((seconds - boot).abs() <= (0.25 * boot).max(2.0 * scrape)),
+        }
+        named.push(
+            has_finding(row, "startup-oom") == (known("boot_ooms") > 0.0)
+                && has_finding(row, "memory-leak") == (real["archetype"] == "leak_oom"),
+        );
+    }
+    assert!(!high_water || limits / peaks <= 1.4, "limits are {} times the peaks", limits / peaks);
+    assert!((1.0..=1.15).contains(&(requests / p95s)), "requests are {} times the p95", requests / p95s);
+    assert!(
+        share(&cpu) >= 0.95 && share(&boots) >= 0.95 && share(&named) >= 0.97,
+        "{:?}",
+        [&cpu, &boots, &named].map(|hits| share(hits))
+    );
+}
+
+#[test]
+#[ignore = "needs Prometheus and numpy"]
+fn both_protocols_are_accurate_at_each_scrape_interval() {
+    for options in
+        ["--seed 101 --high-water", "--seed 102", "--seed 103 --interval 60 --high-water", "--seed 104 --interval 60"]
+    {
+        let data = Data::fleet(&format!("--workloads 48 {options}"));
+        let server = Server::prometheus(&data, &[]);
+        let [remote, promql] =
+            ["remote", "promql"].map(|protocol| server.json(&format!("analyze --end {FLEET_END} --read {protocol}")));
+        for analysis in [&remote, &promql] {
+            assert_accurate(&data.truth(), analysis, options.contains("high-water"));
+        }
+        assert_same_advice(&remote, &promql, 0.1);
+    }
+}
+
+#[test]
+#[ignore = "needs Prometheus 3, VictoriaMetrics and numpy"]
+fn other_servers_a_small_sample_limit_and_a_snapshot_give_the_same_advice() {
+    let data = Data::fleet("--workloads 16 --seed 105 --high-water");
+    let analyze = format!("analyze --end {FLEET_END} --read promql");
+    let expected = {
+        let server = Server::prometheus(&data, &[]);
+        bootfit_in(
+            data.path(),
+            &format!("snapshot saved --end {FLEET_END} --read promql --prometheus {}", server.url()),
+        )
+        .ok();
+        server.json(&analyze)
+    };
+    assert_eq!(bootfit_in(data.path(), "analyze --from saved -o json").json(), expected);
+    assert_eq!(Server::prometheus(&data, &["--query.max-samples=20000"]).json(&analyze), expected);
+    assert_eq!(Server::prometheus(&data, &["--query.max-samples=2000"]).json(&analyze), expected);
+    assert_same_advice(&Server::victoria_metrics(&data).json(&format!("analyze --end {FLEET_END}")), &expected, 0.1);
+    let newer = Server::prometheus_3(&data);
+    assert_same_advice(&newer.json(&analyze), &expected, 0.1);
+    assert_same_advice(&newer.json(&format!("analyze --end {FLEET_END} --read remote")), &expected, 0.1);
+}
