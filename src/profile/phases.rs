@@ -124,17 +124,14 @@ fn minutes(steady: LazyFrame) -> LazyFrame {
 /// The time-weighted p95, and the peak, of a column.
 fn percentiles(rows: LazyFrame, name: &str) -> LazyFrame {
     let figures = |suffix: &str, weight: Expr| {
-        let by_value = |column: Expr| column.sort_by([col(name)], Default::default());
-        let reached = by_value(weight.clone()).cum_sum(false).gt_eq(weight.clone().sum() * lit(PERCENTILE));
+        let reached = weight.clone().cum_sum(false).gt_eq(weight.clone().sum() * lit(PERCENTILE));
         // The stub of a minute at the edge of a phase is too short to be a one-minute peak.
         let peak = only(col(name), weight.gt_eq(lit(30.0))).max();
-        [
-            col(name).sort(Default::default()).filter(reached).first().alias(format!("p95{suffix}")),
-            peak.alias(format!("peak{suffix}")),
-        ]
+        [col(name).filter(reached).first().alias(format!("p95{suffix}")), peak.alias(format!("peak{suffix}"))]
     };
     rows.select(["container", "current", "seconds", name].map(col))
         .filter(col(name).is_not_null())
+        .sort([name], Default::default())
         .with_column((col("seconds") * col("current").cast(DataType::Float64)).alias("current_seconds"))
         .group_by(["container"])
         .agg([figures("", col("seconds")), figures("_current", col("current_seconds"))].concat())

@@ -33,7 +33,7 @@ pub fn check(case: &mut Case) {
             name: "memory peak",
             value: |start| start.memory_peak_bytes,
             show: readable_memory,
-            least_share: if is_well_sampled { 0.2 } else { 2.0 },
+            least_share: if is_well_sampled { 0.25 } else { 2.0 },
             least_amount: 32.0 * MI,
         },
         Measure {

@@ -41,7 +41,7 @@ pub fn totals<'a>(containers: impl IntoIterator<Item = &'a Advice>, resource: Re
     by_workload(containers).into_iter().fold((0.0, 0.0), |(now, advised), containers| {
         let replicas = f64::from(containers.iter().map(|advice| advice.replicas).max().unwrap_or(0));
         let charge = |value: &dyn Fn(&Advice) -> Option<f64>| replicas * pod_charge(containers.iter().copied(), value);
-        (now + charge(&|advice| advice.current[field]), advised + charge(&|advice| advice.outcome()[field]))
+        (now + charge(&|advice| advice.held()[field]), advised + charge(&|advice| advice.outcome()[field]))
     })
 }
 

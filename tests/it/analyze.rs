@@ -10,7 +10,7 @@ fn the_table_fits_120_columns_with_the_worst_first() {
     let table = bootfit("analyze --sample").ok();
     assert!(table.lines().all(|line| line.chars().count() <= 120));
     assert!(table.lines().nth(1).unwrap().starts_with("data/notifier/app"), "{table}");
-    assert!(table.contains("Total requests of running pods: CPU 1.6 cores → "), "{table}");
+    assert!(table.contains("Total requests of running pods: CPU 1.3 cores → "), "{table}");
 
     let long = Scenario {
         name: "w".repeat(63),

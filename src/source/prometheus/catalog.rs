@@ -24,6 +24,9 @@ pub struct PodEntry {
     /// Its cAdvisor series lack the `id` that tells one container from the next.
     pub lacks_ids: bool,
     pub has_restarted: bool,
+    pub has_init: bool,
+    /// A job's pod, or a bare one.
+    pub may_complete: bool,
 }
 
 pub type Workloads = Vec<(Owner, Vec<PodEntry>)>;
@@ -69,6 +72,7 @@ fn group(containers: &[Labels], ownership: &[Labels]) -> BTreeMap<Owner, Vec<Pod
             name => {
                 let pod = pods.entry(labels.exported("pod")).or_default();
                 pod.has_restarted |= name.ends_with("last_terminated_reason");
+                pod.has_init |= name.starts_with("kube_pod_init_");
                 if labels.get("restart_policy") == "Always" {
                     pod.sidecars.insert(labels.exported("container").to_owned());
                 }
@@ -87,7 +91,9 @@ fn group(containers: &[Labels], ownership: &[Labels]) -> BTreeMap<Owner, Vec<Pod
     }
     let mut workloads: BTreeMap<Owner, Vec<PodEntry>> = BTreeMap::new();
     for (name, pod) in pods.into_iter().filter(|(name, _)| !name.is_empty()) {
-        workloads.entry(top_owner(name, &owners)).or_default().push(PodEntry { name: name.to_owned(), ..pod });
+        let owner = top_owner(name, &owners);
+        let may_complete = owner.runs_to_completion() || owner.kind == "Pod";
+        workloads.entry(owner).or_default().push(PodEntry { name: name.to_owned(), may_complete, ..pod });
     }
     adopt_guesses(workloads)
 }

@@ -74,7 +74,10 @@ impl Client {
             return Ok(());
         }
         let attempts = if self.protocol == Protocol::Remote { ATTEMPTS } else { 3 };
-        let refusal = match self.remote(std::slice::from_ref(probe), attempts, &|_, _| Some(())).await {
+        let refusal = match self
+            .remote(std::slice::from_ref(probe), attempts, &|_, series| series.samples.first().copied())
+            .await
+        {
             Ok(found) if found.is_empty() => "it returned no samples".to_owned(),
             Ok(_) => {
                 self.remote_read.store(true, Relaxed);
@@ -277,7 +280,7 @@ impl Client {
         self.retrying(attempts, || async {
             let mut reply = self.connection.send(&request).await?;
             let streamed = reply.content_type.starts_with(remote_read::STREAMED_CONTENT_TYPE);
-            let (mut decoder, mut found) = (Decoder::default(), Vec::new());
+            let (mut decoder, mut found) = (Decoder::new(reads), Vec::new());
             let mut emit = |index: usize, series: &Series| found.extend(keep(index, series));
             while let Some(bytes) = reply.next().await? {
                 if !streamed && !bytes.is_empty() {

@@ -11,8 +11,8 @@ use super::client::Client;
 use super::layout::{Layout, Place, Scope};
 use super::query::{self, Query, Read, Rollup};
 use super::series::{Sample, Timeline};
-use super::store::{Family, PodSeries, Store};
-use crate::model::inventory::Workload;
+use super::store::{Family, PodSeries, Store, Track};
+use crate::model::inventory::{Pod, Workload};
 use crate::model::resources::Resource;
 use crate::model::shard::YOUNG_SECONDS;
 use crate::model::time::{HOUR, MINUTE, Window};
@@ -29,30 +29,51 @@ pub struct Fetch<'a> {
     pub client: &'a Client,
     pub layout: &'a Layout,
     pub place: &'a Place,
-    /// Times at which the result will be cut, and so needs raw samples too.
+    /// Times at which the result will be cut, and so needs raw samples too. With any, the caller looks
+    /// at history, so late resizes of pods that are gone are looked for as well.
     pub cuts: &'a [f64],
 }
 
 /// Pods, and a time in which to read them raw.
-type Zoom = (Vec<String>, Window);
+struct Zoom {
+    pods: Vec<String>,
+    event: Event,
+}
+
+#[derive(Clone, Copy)]
+struct Event {
+    window: Window,
+    kind: Kind,
+}
+
+/// A server's cost is mostly per series, and the start and end of a plain service pod take few to describe.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Anything,
+    Start,
+    End,
+}
 
 impl Fetch<'_> {
     /// The series, and the step of their rollups.
     pub async fn shard(&self, pods: &[&PodEntry]) -> Result<(Store, f64)> {
         let (mut store, window, step) = (Store::default(), self.layout.window, self.step(pods.len()));
-        let all = |window| {
-            names(pods, |_| true).chunks(PODS_PER_READ).map(|pods| (pods.to_vec(), window)).collect::<Vec<Zoom>>()
-        };
-        let mut zooms = all(window);
+        let (mut everyone, mut zooms) = (vec![window], Vec::new());
         if window.seconds() > HOUR {
             let grid = Window::new((window.start / step + 1.0).ceil() * step, (window.end / step).floor() * step);
             self.scan(pods, grid, step, &mut store).await?;
-            let mut everyone =
+            everyone =
                 vec![Window::new(window.start, grid.start - step + SLACK), Window::new(grid.end - SLACK, window.end)];
             everyone
                 .extend(self.cuts.iter().filter_map(|cut| Window::new(cut - 2.0 * SLACK, cut + SLACK).overlap(window)));
-            zooms = everyone.into_iter().flat_map(all).collect();
-            zooms.extend(self.batch(&store, step));
+            zooms = self.batch(pods, &store, step);
+        }
+        for pods in names(pods, |_| true).chunks(PODS_PER_READ) {
+            zooms.extend(
+                everyone
+                    .iter()
+                    .map(|&window| Zoom { pods: pods.to_vec(), event: Event { window, kind: Kind::Anything } }),
+            );
         }
         self.zoom(&zooms, &mut store).await?;
         self.follow_up(&mut store).await?;
@@ -106,43 +127,72 @@ impl Fetch<'_> {
     }
 
     /// Joins events that are close in time into one read each, since every request has a fixed cost.
-    fn batch(&self, store: &Store, step: f64) -> Vec<Zoom> {
-        let reach = if self.client.uses_remote_read() { 20.0 * MINUTE } else { 2.0 * HOUR };
-        let mut events: Vec<(Window, &String)> = Vec::new();
-        for (pod, series) in &store.pods {
-            events.extend(eventful_times(series, step, self.layout.window).into_iter().map(|window| (window, pod)));
-        }
-        events.sort_by(|a, b| a.0.start.total_cmp(&b.0.start).then(a.1.cmp(b.1)));
-        let mut zooms: Vec<Zoom> = Vec::new();
-        let mut long = Vec::new();
-        for (window, pod) in events {
-            match zooms.last_mut() {
-                // A crash loop is read alone, or it would drag its neighbours along.
-                _ if window.seconds() > 2.0 * HOUR => long.push((vec![pod.clone()], window)),
-                Some((pods, batch)) if window.start - batch.start <= reach && pods.len() < PODS_PER_READ => {
-                    *batch = batch.hull(window);
-                    if !pods.contains(pod) {
-                        pods.push(pod.clone());
-                    }
+    fn batch(&self, pods: &[&PodEntry], store: &Store, step: f64) -> Vec<Zoom> {
+        let reach = if self.client.uses_remote_read() { 30.0 * MINUTE } else { HOUR };
+        let starts_are_listed = self.place.state.is_some() && self.layout.has("kube_pod_container_state_started");
+        let mut events: Vec<(Event, &String)> = Vec::new();
+        for (pod, series) in pods.iter().filter_map(|pod| Some((pod, store.pods.get(&pod.name)?))) {
+            let mut states = series.values().flat_map(|container| container.states.values());
+            let has_restarted = pod.has_restarted
+                || states.any(|track| track.get(Family::RestartsByStep).iter().any(|point| point.1 > 0.0));
+            let is_plain = starts_are_listed && pod.has_usage && !(has_restarted || pod.lacks_ids || pod.may_complete);
+            for mut event in events_of(series, step, self.layout.window) {
+                if !is_plain || (pod.has_init && event.kind == Kind::Start) {
+                    event.kind = Kind::Anything;
                 }
-                _ => zooms.push((vec![pod.clone()], window)),
+                events.push((event, &pod.name));
             }
         }
-        zooms.into_iter().chain(long).collect()
+        // A crash loop is read alone, or it would drag its neighbours along.
+        let kind = |event: &Event| (event.kind, event.window.seconds() > 2.0 * HOUR);
+        events.sort_by(|a, b| kind(&a.0).cmp(&kind(&b.0)).then(a.0.window.start.total_cmp(&b.0.window.start)));
+        let mut zooms: Vec<Zoom> = Vec::new();
+        for (event, pod) in events {
+            let has_room = |zoom: &&mut Zoom| {
+                let is_near = event.window.start - zoom.event.window.start <= reach;
+                is_near && kind(&event) == (zoom.event.kind, false) && zoom.pods.len() < PODS_PER_READ
+            };
+            match zooms.last_mut().filter(has_room) {
+                Some(zoom) => {
+                    zoom.event.window = zoom.event.window.hull(event.window);
+                    zoom.pods.extend((!zoom.pods.contains(pod)).then(|| pod.clone()));
+                }
+                None => zooms.push(Zoom { pods: vec![pod.clone()], event }),
+            }
+        }
+        zooms
     }
 
     async fn zoom(&self, zooms: &[Zoom], store: &mut Store) -> Result<()> {
         let Place { cadvisor, state, jvm, coroot, .. } = self.place;
-        let sources: [(Option<&Scope>, &Query); 5] = [
-            (Some(cadvisor), &query::CONTAINER_DETAIL),
-            (state.as_ref(), &query::POD_DETAIL),
-            (state.is_none().then_some(cadvisor), &query::CONTAINER_LIMITS),
-            (jvm.as_ref(), &query::JVM_DETAIL),
-            (Some(coroot), &query::JVM_COROOT),
-        ];
         let mut reads = Vec::new();
-        for (pods, window) in zooms {
-            reads.extend(sources.iter().filter_map(|(scope, query)| Some((*scope)?.read(query, pods, *window))));
+        for Zoom { pods, event } in zooms {
+            let read = |scope: &Scope, query: &Query| scope.read(query, pods, event.window);
+            let (usage, status) = match event.kind {
+                Kind::Anything => (
+                    read(cadvisor, &query::CONTAINER_DETAIL),
+                    state.as_ref().map(|state| read(state, &query::POD_DETAIL)),
+                ),
+                Kind::Start => (
+                    read(cadvisor, &query::CONTAINER_DETAIL).without(&["oom_events_total", "start_time_seconds"]),
+                    state.as_ref().map(|state| {
+                        read(state, &query::POD_DETAIL).without(&["restarts_total", "_reason", "_timestamp"])
+                    }),
+                ),
+                Kind::End => (
+                    read(cadvisor, &query::CONTAINER_END),
+                    state
+                        .as_ref()
+                        .filter(|_| !self.cuts.is_empty())
+                        .map(|state| read(state, &query::RESOURCES).without(&["limits"])),
+                ),
+            };
+            reads.extend(
+                [Some(usage), status, state.is_none().then(|| read(cadvisor, &query::CONTAINER_LIMITS))]
+                    .into_iter()
+                    .flatten(),
+            );
+            reads.extend(jvm.iter().map(|jvm| read(jvm, &query::JVM_DETAIL)).chain([read(coroot, &query::JVM_COROOT)]));
         }
         store.add_raw(self.client.raw(reads).await?);
         Ok(())
@@ -154,7 +204,11 @@ impl Fetch<'_> {
         for (pod, series) in store.pods.iter().collect::<BTreeMap<_, _>>() {
             let pod = std::slice::from_ref(pod);
             let cgroups = series.values().flat_map(|container| container.cgroups());
-            if let Some(window) = hull(cgroups.filter_map(|(_, track)| unseen_change(&track.get(Family::ChildKills)))) {
+            let kills_from_zero = |track: &Track| {
+                let birth = track.get(Family::Cpu).first().map(|sample| (sample.0, 0.0));
+                birth.into_iter().chain(track.get(Family::ChildKills).iter().copied()).collect::<Vec<Sample>>()
+            };
+            if let Some(window) = hull(cgroups.filter_map(|(_, track)| unseen_change(&kills_from_zero(track)))) {
                 reads.push(self.place.cadvisor.read(&query::CHILD_KILLS, pod, window));
             }
             let families = Resource::ALL.map(|resource| [Family::Request(resource), Family::Limit(resource)]).concat();
@@ -179,7 +233,7 @@ impl Fetch<'_> {
         if let Some(scope) = &self.place.state {
             let newest = workloads.iter().filter_map(|workload| workload.newest_pod());
             let older = newest.filter(|pod| pod.created < self.layout.window.start);
-            let read = |pod: &crate::model::inventory::Pod| {
+            let read = |pod: &Pod| {
                 scope.read(
                     &query::RESOURCES,
                     std::slice::from_ref(&pod.name),
@@ -207,35 +261,37 @@ fn unseen_change(samples: &[Sample]) -> Option<Window> {
 }
 
 /// When a pod's rollups show a start, a restart or an end, as disjoint windows in order.
-fn eventful_times(pod: &PodSeries, step: f64, window: Window) -> Vec<Window> {
-    let ending = |time: f64| Window::new(time - step - SLACK, time + SLACK);
-    let starting = |time: f64| Window::new(time - step - SLACK, time + YOUNG_SECONDS);
-    let mut times = Vec::new();
-    let mut edges = |points: &[Sample], start: &dyn Fn(f64) -> Window| {
+fn events_of(pod: &PodSeries, step: f64, window: Window) -> Vec<Event> {
+    let around = |time: f64, after: f64, kind| Event { window: Window::new(time - step - SLACK, time + after), kind };
+    let mut events = Vec::new();
+    let mut edges = |points: &[Sample], after_start: f64| {
         for run in points.chunk_by(|a, b| b.0 - a.0 < 1.5 * step).filter_map(Timeline::span) {
-            times.extend([start(run.start), ending(run.end)]);
+            events.extend([around(run.start, after_start, Kind::Start), around(run.end, SLACK, Kind::End)]);
         }
     };
     let mut restarts = Vec::new();
     for container in pod.values() {
         for (_, track) in container.cgroups() {
-            edges(&track.get(Family::MemoryPeak), &starting);
+            edges(&track.get(Family::MemoryPeak), YOUNG_SECONDS);
             restarts.extend(track.get(Family::CpuResets).iter().filter(|point| point.1 > 0.0).map(|point| point.0));
         }
         for track in container.states.values() {
             let points = track.get(Family::RestartsByStep);
-            edges(&points, &|time| Window::new(time - step, time + SLACK));
+            edges(&points, SLACK);
             restarts.extend(points.changes().skip(1).map(|point| point.0));
         }
     }
-    times.extend(restarts.into_iter().map(starting));
-    times.sort_by(|a, b| a.start.total_cmp(&b.start));
-    times.dedup_by(|next, last| {
-        let touches = next.start <= last.end;
+    events.extend(restarts.into_iter().map(|time| around(time, YOUNG_SECONDS, Kind::Anything)));
+    events.sort_by(|a, b| a.window.start.total_cmp(&b.window.start));
+    events.dedup_by(|next, last| {
+        let touches = next.window.start <= last.window.end;
         if touches {
-            *last = last.hull(*next);
+            *last = Event {
+                window: last.window.hull(next.window),
+                kind: if last.kind == next.kind { last.kind } else { Kind::Anything },
+            };
         }
         touches
     });
-    times.into_iter().filter_map(|time| time.overlap(window)).collect()
+    events.into_iter().filter_map(|event| Some(Event { window: event.window.overlap(window)?, ..event })).collect()
 }

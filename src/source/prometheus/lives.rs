@@ -33,7 +33,11 @@ impl<'a> StatusSeries<'a> {
 
     pub fn listed(&self) -> Option<Window> {
         let families = crate::model::resources::Resource::ALL.map(Family::Request);
-        families.into_iter().chain([Family::Restarts]).filter_map(|family| self.get(family).span()).reduce(Window::hull)
+        families
+            .into_iter()
+            .chain([Family::Restarts, Family::Started])
+            .filter_map(|family| self.get(family).span())
+            .reduce(Window::hull)
     }
 
     /// When a whole pod finished. The series also flickers on while a lone container restarts, so it
@@ -193,7 +197,14 @@ fn add_unseen(lives: &mut Vec<(Life, Option<usize>)>, status: &StatusSeries, cre
         let missing = (count + 1.0 - earlier - begun as f64).clamp(0.0, 1000.0) as usize;
         let (position, at) = match begun.checked_sub(1).map(|index| &lives[index].0) {
             Some(latest) if latest.seen.end >= time - STATUS_LAG => (begun - 1, latest.began() - 1.0),
-            _ => (begun, time - 1.0),
+            // A second finish time after the latest known start is the unseen life's own.
+            latest => {
+                let finishes = status.get(Family::LastExitTime);
+                let later = finishes
+                    .changes()
+                    .filter(|(shown, finish)| *shown <= time && latest.is_some_and(|life| *finish > life.began()));
+                (begun, later.skip(1).last().map_or(time, |change| change.1) - 1.0)
+            }
         };
         lives.splice(position..position, (0..missing).map(|_| unseen(at)));
     }
@@ -240,7 +251,12 @@ fn exit(
         |from: f64| status.reason(Family::LastExitReason, Window::new(from, f64::MAX)).map(|exit| exit.reason);
 
     // Just after a restart the status still describes the life before, but this one is then seen long after.
-    let is_this_life = |time: f64| time > began && time <= until && time >= life.seen.end - STATUS_LAG;
+    let is_shown_dead = |exit: &Exit| life.start.is_some() && started.value_at(exit.time) == life.start;
+    let dead_by = status
+        .reason(Family::ExitReason, Window::new(began, until))
+        .filter(is_shown_dead)
+        .map_or(until, |exit| exit.time);
+    let is_this_life = |time: f64| time > began && time <= dead_by && time >= life.seen.end.min(dead_by) - STATUS_LAG;
     if let Some((noticed, time)) =
         status.get(Family::LastExitTime).changes().filter(|change| is_this_life(change.1)).last()
     {
@@ -249,7 +265,7 @@ fn exit(
     if let Some(next) = next {
         let noticed = restarts.changes().map(|change| change.0).find(|time| *time >= next - CLOCK_SLACK);
         return Some(Exit {
-            time: estimate,
+            time: estimate.min(dead_by),
             reason: last_reason(noticed.unwrap_or(next)).unwrap_or(ExitReason::Failed),
         });
     }

@@ -135,7 +135,7 @@ async fn read_shard(client: Arc<Client>, layout: Arc<Layout>, cuts: Arc<[f64]>, 
     let entries: Vec<_> = job.workloads.iter().flat_map(|(_, pods)| pods).collect();
     let (mut store, step) = fetch.shard(&entries).await?;
 
-    let mut assembler = pods::Assembler::new(&store, window, step, layout.spacing);
+    let mut assembler = pods::Assembler::new(&store, &layout, step);
     let mut workloads = Vec::new();
     for (owner, entries) in &job.workloads {
         let mut pods = Vec::new();

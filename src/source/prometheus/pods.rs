@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::catalog::PodEntry;
+use super::layout::Layout;
 use super::lives::{self, Segment, StatusSeries};
 use super::rows::{self, JvmSeries};
 use super::series::{Sample, Timeline};
@@ -19,6 +20,8 @@ pub struct Assembler {
     pub step: f64,
     pub spacing: f64,
     pub rows: Rows,
+    /// The store has kube-state-metrics' restart counts.
+    restarts_listed: bool,
     next_life: u32,
     /// Times at which the server is known to have been scraping; kept only when start times are missing.
     scrapes: Vec<Sample>,
@@ -35,17 +38,26 @@ struct Incarnation<'a> {
 }
 
 impl Assembler {
-    pub fn new(store: &Store, window: Window, step: f64, spacing: f64) -> Self {
+    pub fn new(store: &Store, layout: &Layout, step: f64) -> Self {
         let cgroups = || store.pods.values().flat_map(|pod| pod.values()).flat_map(ContainerSeries::cgroups);
         let mut scrapes = Vec::new();
-        if cgroups().any(|(_, track)| track.get(Family::CgroupStart).is_empty()) {
+        if !layout.has("container_start_time_seconds") {
             cgroups().for_each(|(_, track)| scrapes.extend_from_slice(&track.get(Family::Memory)));
             let states =
                 store.pods.values().flat_map(|pod| pod.values()).flat_map(|container| container.states.values());
             states.for_each(|track| scrapes.extend_from_slice(&track.get(Family::Restarts)));
             super::series::tidy(&mut scrapes);
         }
-        Self { window, step, spacing, rows: Rows::default(), next_life: 0, scrapes }
+        let restarts_listed = layout.has("kube_pod_container_status_restarts_total");
+        Self {
+            window: layout.window,
+            step,
+            spacing: layout.spacing,
+            rows: Rows::default(),
+            restarts_listed,
+            next_life: 0,
+            scrapes,
+        }
     }
 
     /// Tells a series that begins because its container did from one that begins because scraping did.
@@ -99,7 +111,7 @@ impl Assembler {
             let found = lives::lives(self, &own, &status, &whole, incarnation.created);
             let specs = if status.listed().is_some() { specs(&status) } else { cgroup_specs(&own) };
             let killed_earlier = lives::was_killed_earlier(&status, &found);
-            let status_known = !status.get(Family::Restarts).is_empty();
+            let status_known = status.listed().is_some() && self.restarts_listed;
             let (lives, owners): (Vec<Life>, Vec<Option<usize>>) = found.into_iter().unzip();
             containers.push(Container { name: name.clone(), role, specs, status_known, killed_earlier, lives });
             segments.push((own, owners));

@@ -17,6 +17,7 @@ macro_rules! queries {
 queries! {
     CHILD_KILLS = "child-kills",
     CONTAINER_DETAIL = "container-detail",
+    CONTAINER_END = "container-end",
     CONTAINER_LIMITS = "container-limits",
     CPU_RATE = "cpu-rate",
     CPU_RESETS = "cpu-resets",
@@ -181,6 +182,12 @@ impl Read {
             format!("{}{operator}{}", matcher.label, serde_json::Value::from(matcher.value.as_str()))
         };
         format!("{{{}}}", self.matchers().iter().map(matcher).collect::<Vec<_>>().join(","))
+    }
+
+    /// Without the metrics whose names end in any of these.
+    pub fn without(mut self, endings: &[&str]) -> Self {
+        self.names.retain(|name| !endings.iter().any(|ending| name.ends_with(ending)));
+        self
     }
 
     pub fn by_name(&self) -> Vec<Self> {

@@ -7,12 +7,16 @@ use super::chunk;
 use super::failure::Failure;
 use super::query::{Matcher, Read};
 use super::series::{Labels, Series, tidy};
+use crate::model::time::Window;
 
 pub const STREAMED_CONTENT_TYPE: &str = "application/x-streamed-protobuf";
 /// Servers aim for 1 MiB.
 const MAX_FRAME_BYTES: usize = 64 << 20;
 /// A year at one sample a second.
 const MAX_SERIES_SAMPLES: usize = 32 << 20;
+/// No chunk crosses a multiple of this. Asked for whole blocks, the server sends chunks as they are
+/// stored; otherwise it decodes and encodes again each one that it has to trim.
+const BLOCK_SECONDS: f64 = 7200.0;
 const STREAMED_XOR_CHUNKS: i32 = 1;
 const XOR: i32 = 1;
 
@@ -70,6 +74,10 @@ struct Label {
 
 #[derive(Message)]
 struct Chunk {
+    #[prost(int64, tag = 1)]
+    first_ms: i64,
+    #[prost(int64, tag = 2)]
+    last_ms: i64,
     #[prost(int32, tag = 3)]
     encoding: i32,
     #[prost(bytes = "bytes", tag = 4)]
@@ -79,8 +87,8 @@ struct Chunk {
 pub fn request_body(reads: &[Read]) -> anyhow::Result<Vec<u8>> {
     let matcher = |Matcher { label, operator, value }| LabelMatcher { operator: operator as i32, name: label, value };
     let query = |read: &Read| ReadQuery {
-        start_ms: (read.window.start * 1000.0) as i64,
-        end_ms: (read.window.end * 1000.0) as i64,
+        start_ms: (read.window.start / BLOCK_SECONDS).floor() as i64 * BLOCK_SECONDS as i64 * 1000,
+        end_ms: (read.window.end / BLOCK_SECONDS + 1.0).floor() as i64 * BLOCK_SECONDS as i64 * 1000 - 1,
         matchers: read.matchers().into_iter().map(matcher).collect(),
     };
     let request = ReadRequest { queries: reads.iter().map(query).collect(), accepted_types: vec![STREAMED_XOR_CHUNKS] };
@@ -90,6 +98,8 @@ pub fn request_body(reads: &[Read]) -> anyhow::Result<Vec<u8>> {
 /// Turns the bytes of a reply into whole series, holding one at a time.
 #[derive(Default)]
 pub struct Decoder {
+    /// What each query wants; chunks outside it are passed over.
+    windows: Vec<Window>,
     buffer: BytesMut,
     /// A series may go on in the next frame.
     open: Series,
@@ -97,12 +107,19 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    pub fn new(reads: &[Read]) -> Self {
+        Self { windows: reads.iter().map(|read| read.window).collect(), ..Self::default() }
+    }
+
     /// Calls `emit` with the index of the query and each series that these bytes complete.
     pub fn feed(&mut self, bytes: &[u8], emit: &mut impl FnMut(usize, &Series)) -> Result<(), Failure> {
         self.buffer.extend_from_slice(bytes);
         while let Some(frame) = self.next_frame()? {
             let query = usize::try_from(frame.query_index).map_err(|_| damaged())?;
-            for series in frame.series {
+            let wanted = *self.windows.get(query).ok_or_else(damaged)?;
+            for mut series in frame.series {
+                let span = |chunk: &Chunk| Window::new(chunk.first_ms as f64 / 1000.0, chunk.last_ms as f64 / 1000.0);
+                series.chunks.retain(|chunk| chunk.encoding != XOR || span(chunk).overlap(wanted).is_some());
                 let labels = labels(&series.labels)?;
                 if self.open_query != Some(query) || self.open.labels != labels {
                     self.close(emit);
@@ -179,12 +196,16 @@ mod tests {
 
     fn frame(pod: &'static str, encoding: i32) -> Vec<u8> {
         let labels = vec![Label { name: "pod".into(), value: pod.into() }];
-        let chunks = vec![Chunk { encoding, data: chunk::tests::vector().into() }];
+        let chunks = vec![Chunk { encoding, data: chunk::tests::vector().into(), ..Chunk::default() }];
         framed(&Frame { series: vec![ChunkedSeries { labels, chunks }], query_index: 0 }.encode_to_vec())
     }
 
+    fn decoder() -> Decoder {
+        Decoder { windows: vec![Window::default()], ..Decoder::default() }
+    }
+
     fn decode(stream: &[u8], piece: usize) -> Result<Vec<(String, usize)>, Failure> {
-        let (mut decoder, mut found) = (Decoder::default(), Vec::new());
+        let (mut decoder, mut found) = (decoder(), Vec::new());
         let mut emit = |_, series: &Series| found.push((series.labels.get("pod").to_owned(), series.samples.len()));
         stream.chunks(piece).try_for_each(|bytes| decoder.feed(bytes, &mut emit))?;
         decoder.finish(&mut emit).map(|()| found)
@@ -219,7 +240,7 @@ mod tests {
         #[test]
         fn arbitrary_bytes_are_never_buffered_beyond_their_size(data in prop::collection::vec(any::<u8>(), 0..300), wrap: bool) {
             let stream = if wrap { framed(&data) } else { data };
-            let mut decoder = Decoder::default();
+            let mut decoder = decoder();
             let _ = decoder.feed(&stream, &mut |_, _| {});
             prop_assert!(decoder.buffer.capacity() <= 2 * stream.len() + 8);
             prop_assert!(decoder.open.samples.len() <= 4 * stream.len());

@@ -6,6 +6,7 @@ use std::hash::{BuildHasher, Hasher};
 
 use super::series::{Labels, Sample, Series, Timeline, tidy};
 use crate::model::resources::Resource;
+use crate::model::time::Window;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Family {
@@ -110,14 +111,15 @@ pub struct Copies(Vec<(u64, Vec<Sample>)>);
 impl Copies {
     /// The fullest copy, with its gaps filled from the others. Interleaving them would jitter counters.
     pub fn samples(&self) -> Cow<'_, [Sample]> {
-        let fullest = self.0.iter().map(|copy| &copy.1).max_by_key(|samples| samples.len());
+        // By distinct values first: a scraper that ignores cAdvisor's timestamps repeats stale ones.
+        let fullness =
+            |samples: &&Vec<Sample>| if self.0.len() > 1 { (samples.changes().count(), samples.len()) } else { (0, 0) };
+        let fullest = self.0.iter().map(|copy| &copy.1).max_by_key(fullness);
         let mut merged = Cow::Borrowed(fullest.map_or(&[][..], Vec::as_slice));
         if self.0.len() > 1 {
-            let near = merged.spacing().unwrap_or(0.0) * 0.75;
+            let near = merged.spacing().unwrap_or(0.0) * 1.5;
             for (_, copy) in &self.0 {
-                let is_new = |sample: &&Sample| {
-                    merged.inside(crate::model::time::Window::new(sample.0 - near, sample.0 + near)).is_empty()
-                };
+                let is_new = |sample: &&Sample| merged.inside(Window::new(sample.0 - near, sample.0 + near)).is_empty();
                 let missing: Vec<Sample> = copy.iter().filter(is_new).copied().collect();
                 if !missing.is_empty() {
                     merged.to_mut().extend(missing);
