@@ -73,6 +73,14 @@ pub fn abandon(status: i32) -> ! {
     std::process::exit(status)
 }
 
+/// A file name from labels. They can hold anything, so a name that had to be changed or cut gets a hash to stay unique.
+pub fn safe_name(parts: &[&str]) -> String {
+    let safe =
+        |part: &&str| part.replace(|letter: char| !letter.is_ascii_alphanumeric() && !matches!(letter, '-' | '.'), "-");
+    let name: String = parts.iter().map(safe).collect::<Vec<_>>().join("_").chars().take(200).collect();
+    if name == parts.join("_") { name } else { format!("{name}_{:08x}", crc32c::crc32c(parts.join("\n").as_bytes())) }
+}
+
 fn cannot_write(path: &Path) -> String {
     format!("cannot write {}: check that its folder exists, is writable and has room", path.display())
 }

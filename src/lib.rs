@@ -2,6 +2,7 @@
 
 pub mod cli;
 pub mod files;
+pub mod manifest;
 pub mod model;
 pub mod policy;
 pub mod profile;

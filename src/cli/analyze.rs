@@ -3,6 +3,7 @@ use clap::Args;
 
 use super::folder::FolderArgs;
 use super::pipeline::{self, Profiles};
+use super::policies::PolicyArgs;
 use super::source::SourceArgs;
 use super::{Context, FormatArg, Gate, Outcome};
 use crate::model::advice::Advice;
@@ -19,6 +20,8 @@ pub struct Analyze {
     #[command(flatten)]
     gate: Gate,
     #[command(flatten)]
+    policies: PolicyArgs,
+    #[command(flatten)]
     source: SourceArgs,
 }
 
@@ -26,7 +29,8 @@ impl Analyze {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let settings = self.source.settings(context);
         let mut source = self.source.open(context, self.source.selection(context))?;
-        let profiles = Profiles::read(&mut source, &settings, self.folder.is_wanted())?;
+        let mut profiles = Profiles::read(&mut source, &settings, self.folder.is_wanted())?;
+        self.policies.apply(&self.policies.read(&self.source, context)?, &mut profiles);
         let (advised, window) = (profiles.advise(&settings), source.window());
         let analysis = pipeline::analysis(&advised, window);
         if let Some(mut folder) = self.folder.create()? {

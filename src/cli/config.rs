@@ -8,6 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Usage;
+use crate::manifest::helm::Mapping;
+use crate::model::advice::Confidence;
 use crate::model::finding::Severity;
 use crate::model::settings::{Settings, Sizing, some_duration};
 use crate::report::Format;
@@ -49,6 +51,37 @@ pub struct Config {
     sizing: Sizing,
     /// By `namespace`, `namespace/workload` or `namespace/workload/container`. Each adds to the ones above it.
     overrides: BTreeMap<String, Sizing>,
+    pub patch: PatchConfig,
+    pub helm: Vec<Mapping>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(!default)]
+pub struct PatchConfig {
+    pub min_confidence: Option<Confidence>,
+    pub remove_cpu_limits: bool,
+    #[serde(deserialize_with = "some_percentage")]
+    #[schemars(with = "Option<String>")]
+    pub threshold: Option<f64>,
+}
+
+/// `10%` or `10`, as a share.
+pub fn percentage(text: &str) -> Result<f64, String> {
+    let number =
+        text.trim().trim_end_matches('%').trim().parse::<f64>().ok().filter(|number| (0.0..=100.0).contains(number));
+    match number {
+        Some(number) if number > 0.0 && number < 1.0 && !text.contains('%') => {
+            Err(format!("{text} could be a share or a percentage: write {}% or {text}%", number * 100.0))
+        }
+        Some(number) => Ok(number / 100.0),
+        None => Err(format!("{text:?} is not a percentage: write it like 10%")),
+    }
+}
+
+fn some_percentage<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
+    let written = toml::Value::deserialize(input)?;
+    percentage(&written.as_str().map_or(written.to_string(), str::to_owned)).map(Some).map_err(serde::de::Error::custom)
 }
 
 impl Config {
@@ -62,10 +95,8 @@ impl Config {
         }
         let text = crate::files::read_text(path).map_err(|error| Usage(format!("{error:#}")))?;
         let mut config = Self::parse(&text).map_err(usage)?;
-        for file in [&mut config.token_file, &mut config.ca_file, &mut config.client_cert, &mut config.client_key]
-            .into_iter()
-            .flatten()
-        {
+        let named = [&mut config.token_file, &mut config.ca_file, &mut config.client_cert, &mut config.client_key];
+        for file in named.into_iter().flatten().chain(config.helm.iter_mut().map(|mapping| &mut mapping.file)) {
             *file = path.parent().unwrap_or(Path::new("")).join(&*file);
         }
         Ok(config)

@@ -2,6 +2,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::pipeline::Profiles;
+use super::policies::PolicyArgs;
 use super::source::SourceArgs;
 use super::{Context, FormatArg, Outcome, Usage};
 use crate::model::advice::SCHEMA;
@@ -15,6 +16,8 @@ pub struct Explain {
     target: String,
     #[command(flatten)]
     format: FormatArg,
+    #[command(flatten)]
+    policies: PolicyArgs,
     #[command(flatten)]
     source: SourceArgs,
 }
@@ -36,7 +39,8 @@ impl Explain {
         // The whole namespace, because its workloads share a quota.
         let mut source = self.source.open(context, Selection { cluster, namespaces: vec![namespace.to_owned()] })?;
         let settings = self.source.settings(context);
-        let profiles = Profiles::read(&mut source, &settings, false)?;
+        let mut profiles = Profiles::read(&mut source, &settings, false)?;
+        self.policies.apply(&self.policies.read(&self.source, context)?, &mut profiles);
         let mut advised = profiles.advise(&settings);
 
         let names: std::collections::BTreeSet<&str> =

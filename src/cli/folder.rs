@@ -82,16 +82,7 @@ impl Folder {
     }
 }
 
-/// Labels can hold anything, so a name that had to be changed or cut gets a hash to stay unique.
 fn file_stem(advice: &Advice) -> String {
-    let parts: Vec<&str> = advice
-        .cluster
-        .iter()
-        .chain([&advice.namespace, &advice.kind, &advice.workload, &advice.container])
-        .map(String::as_str)
-        .collect();
-    let safe =
-        |part: &&str| part.replace(|letter: char| !letter.is_ascii_alphanumeric() && !matches!(letter, '-' | '.'), "-");
-    let stem: String = parts.iter().map(safe).collect::<Vec<_>>().join("_").chars().take(200).collect();
-    if stem == parts.join("_") { stem } else { format!("{stem}_{:08x}", crc32c::crc32c(parts.join("\n").as_bytes())) }
+    let parts = advice.cluster.iter().chain([&advice.namespace, &advice.kind, &advice.workload, &advice.container]);
+    files::safe_name(&parts.map(String::as_str).collect::<Vec<_>>())
 }

@@ -1,11 +1,14 @@
 //! Arguments, configuration and one file per command: all the wiring.
 
 mod analyze;
+mod audit;
 mod config;
 mod doctor;
 mod explain;
 mod folder;
+mod patch;
 mod pipeline;
+mod policies;
 mod snapshot;
 mod source;
 
@@ -18,6 +21,7 @@ use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::config::Config;
+use crate::model::advice::SCHEMA;
 use crate::model::finding::Severity;
 use crate::report::document::printable;
 use crate::report::{Format, Output};
@@ -50,6 +54,12 @@ enum Command {
     /// Show which series exist, what is lost without the others, and how to get them
     #[command(after_help = "Example:\n  bootfit doctor --sample")]
     Doctor(doctor::Doctor),
+    /// Put advice into a GitOps tree, as a small diff
+    #[command(after_help = "Example:\n  bootfit patch sample-data/manifests --sample --min-confidence low")]
+    Patch(patch::Patch),
+    /// Find, and rewrite, the policies that assume one phase
+    #[command(after_help = "Example:\n  bootfit audit sample-data/manifests --sample")]
+    Audit(audit::Audit),
 }
 
 /// How a command ended, short of an error.
@@ -57,6 +67,8 @@ enum Command {
 enum Outcome {
     Done = 0,
     GateTripped = 1,
+    /// The result says which part could not be done.
+    Partial = 3,
 }
 
 /// An error that exits with 2 instead of 3.
@@ -103,6 +115,31 @@ impl Gate {
     }
 }
 
+/// The common format that a command's own list of formats names.
+fn same_format(format: &impl clap::ValueEnum) -> Format {
+    format
+        .to_possible_value()
+        .and_then(|value| clap::ValueEnum::from_str(value.get_name(), false).ok())
+        .unwrap_or_default()
+}
+
+/// A JSON file that bootfit wrote. `what` names it for the reader of an error.
+fn read_result<T: serde::de::DeserializeOwned>(path: &std::path::Path, what: &str) -> Result<T> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        schema: u32,
+    }
+    let text = crate::files::read_text(path)?;
+    let wrong = |error: serde_json::Error| anyhow::anyhow!("{} is not {what} ({error}): make it again", path.display());
+    let Versioned { schema } = serde_json::from_str(&text).map_err(wrong)?;
+    anyhow::ensure!(
+        schema <= SCHEMA,
+        "{} has schema {schema}, and this bootfit reads up to {SCHEMA}: upgrade bootfit",
+        path.display()
+    );
+    serde_json::from_str(&text).map_err(wrong)
+}
+
 /// A reader that has closed the pipe has seen enough.
 fn print(text: &str) -> Result<()> {
     let mut out = std::io::stdout().lock();
@@ -143,5 +180,7 @@ fn run(command: Command, context: &Context) -> Result<Outcome> {
         Command::Explain(command) => command.run(context),
         Command::Snapshot(command) => command.run(context),
         Command::Doctor(command) => command.run(context),
+        Command::Patch(command) => command.run(context),
+        Command::Audit(command) => command.run(context),
     }
 }

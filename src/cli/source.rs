@@ -169,6 +169,16 @@ impl SourceArgs {
         }
     }
 
+    pub fn is_typed(&self, context: &Context) -> bool {
+        SOURCES.iter().any(|id| context.is_typed(id))
+    }
+
+    /// Whether a source is named anywhere, for the command that can do without.
+    pub fn is_given(&self, context: &Context) -> bool {
+        let servers = [&self.prometheus, &self.connection.service, &context.config.prometheus, &context.config.service];
+        self.sample || self.from.is_some() || servers.iter().any(|server| server.is_some())
+    }
+
     pub fn choose(&self, context: &Context) -> Result<Choice> {
         if SOURCES.iter().filter(|id| context.is_typed(id)).count() > 1 {
             return Err(Usage("give only one of --prometheus, --from, --sample and --service".to_owned()).into());

@@ -74,6 +74,9 @@ pub struct Advice {
     pub recommended: Option<Resources>,
     /// Requests for the boot; `null` unless two phases are worth it and fit the quota.
     pub two_phase: Option<TwoPhase>,
+    /// Raises that fit the quota only once the namespace's reductions have rolled out.
+    #[serde(default)]
+    pub awaiting_quota: Vec<Field>,
     #[serde(default)]
     pub hpa: Vec<HpaRetune>,
     #[serde(default)]

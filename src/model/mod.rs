@@ -3,10 +3,12 @@
 pub mod advice;
 pub mod finding;
 pub mod inventory;
+pub mod json;
 pub mod policy;
 pub mod profile;
 pub mod quantity;
 pub mod resources;
+pub mod schedule;
 pub mod settings;
 pub mod shard;
 pub mod stats;

@@ -16,6 +16,16 @@ pub struct Policy {
     pub incomplete: bool,
 }
 
+impl Policy {
+    /// For judging one pod alone, when room in the quota is judged across the namespace.
+    pub fn with_empty_quotas(&self) -> Self {
+        Self {
+            quotas: self.quotas.iter().map(|quota| Quota { used: Resources::default(), ..quota.clone() }).collect(),
+            ..self.clone()
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Quota {
     pub name: String,

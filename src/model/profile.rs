@@ -99,6 +99,7 @@ pub struct Startup {
     pub seconds: Option<f64>,
     pub slowest_seconds: Option<f64>,
     pub ready_seconds: Option<f64>,
+    pub slowest_ready_seconds: Option<f64>,
     pub cpu_seconds: Option<f64>,
     pub cpu_peak_cores: Option<f64>,
     #[serde(serialize_with = "whole")]

@@ -65,6 +65,14 @@ impl Resource {
         }
     }
 
+    /// A millicore or a Mi: the step that advice comes in.
+    pub fn unit(self) -> f64 {
+        match self {
+            Self::Cpu => 0.001,
+            Self::Memory => MI,
+        }
+    }
+
     /// Up to a whole millicore or Mi.
     pub fn round_up(self, value: f64) -> f64 {
         self.round_with(value, |units| (units - 1e-6).ceil())

@@ -169,6 +169,7 @@ impl<'a> Summary<'a> {
             seconds: median(|start| start.seconds, 1),
             slowest_seconds: stats::max_known(typical.iter().map(|start| start.seconds)),
             ready_seconds: median(|start| start.ready_seconds, 1),
+            slowest_ready_seconds: stats::max_known(typical.iter().map(|start| start.ready_seconds)),
             cpu_seconds: median(|start| start.cpu_seconds, 2),
             cpu_peak_cores: stats::max_known(starts.iter().map(|start| start.cpu_peak_cores)),
             memory_peak_bytes: stats::max_known(starts.iter().map(|start| start.memory_peak_bytes)),

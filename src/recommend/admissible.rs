@@ -3,7 +3,7 @@
 use super::Group;
 use crate::model::advice::Advice;
 use crate::model::finding::{FindingId, Severity};
-use crate::model::policy::{Policy, Quota};
+use crate::model::policy::Policy;
 use crate::model::resources::{Field, Resource};
 use crate::policy::admission::{self, PodShape};
 use crate::policy::constraints::Constraints;
@@ -20,7 +20,9 @@ pub fn fit(advice: &mut Advice, constraints: &Constraints, guaranteed: bool) {
             advice.set(field, Some(*min), format!("raised to {}, the least that {object} allows", show(*min)));
         }
         if let Some((max, object)) = constraints.max(field).as_ref().filter(|(max, _)| value > *max) {
-            advice.set(field, Some(*max), format!("held to {}, the most that {object} allows", show(*max)));
+            // What runs today above the maximum is not cut down to it: that could break it.
+            let held = max.max(advice.current[field].unwrap_or(0.0)).min(value);
+            advice.set(field, Some(held), format!("held to {}: {object} allows at most {}", show(held), show(*max)));
             let message = format!(
                 "The {} should be {}, but {object} allows at most {}. Raise that maximum.",
                 field.title(),
@@ -62,9 +64,7 @@ pub fn fit(advice: &mut Advice, constraints: &Constraints, guaranteed: bool) {
 
 /// Puts the whole pod through admission, for the rules that no single container can be fitted to.
 pub(super) fn check_pod(group: &mut Group, policy: &Policy) {
-    // Room in the quota is judged across the namespace, by `quota`.
-    let roomy = |quota: &Quota| Quota { used: Default::default(), ..quota.clone() };
-    let policy = Policy { quotas: policy.quotas.iter().map(roomy).collect(), ..policy.clone() };
+    let policy = policy.with_empty_quotas();
     let mut containers: Vec<_> = group
         .cases
         .iter()

@@ -72,6 +72,25 @@ pub(super) fn fit(groups: &mut [Group], policy: &Policy) {
         for quota in &policy.quotas {
             if let Some(capacity) = capacity(quota, field, &groups.iter().map(advice).collect::<Vec<_>>()) {
                 fit_field(groups, &order, quota, field, capacity);
+                mark_waiting(groups, &order, field, capacity);
+            }
+        }
+    }
+}
+
+/// Changes roll out in any order, so a raise that counts on another workload's reduction must wait for it.
+fn mark_waiting(groups: &mut [Group], order: &[(usize, usize)], field: Field, capacity: f64) {
+    let mut claims: Vec<Claim> =
+        groups.iter().map(|group| Claim::of(&advice(group), |advice| advice.current[field])).collect();
+    for &(index, case) in order {
+        let advice = &mut groups[index].cases[case].advice;
+        let raise = advice.outcome()[field].unwrap_or(0.0) - advice.current[field].unwrap_or(0.0);
+        if raise > 0.0 {
+            claims[index].pod += raise;
+            if peak(&claims) > capacity + 1e-6 {
+                claims[index].pod -= raise;
+                advice.awaiting_quota.push(field);
+                advice.explain(field, "it fits the quota only once this namespace's reductions have rolled out");
             }
         }
     }

@@ -8,6 +8,7 @@ use crate::model::quantity::MI;
 use crate::model::resources::{Field, Resource};
 use crate::model::stats;
 use crate::policy::constraints::Constraints;
+use crate::policy::headroom;
 
 /// A boot is worth a size of its own at this multiple of the steady request, and this much above it.
 const WORTHWHILE: [(Resource, f64, f64); 2] = [(Resource::Cpu, 2.0, 0.1), (Resource::Memory, 1.25, 128.0 * MI)];
@@ -16,7 +17,7 @@ const SHORTEST_BOOT_SECONDS: f64 = 3.0;
 /// Added to the slowest boot before shrinking.
 const SETTLING_MARGIN: f64 = 1.2;
 
-pub fn offer(groups: &mut [Group], policy: &Policy, constraints: &Constraints) {
+pub(super) fn offer(groups: &mut [Group], policy: &Policy, constraints: &Constraints) {
     for group in groups.iter_mut() {
         for case in &mut group.cases {
             case.advice.two_phase = size(case, constraints, group.guaranteed);
@@ -45,10 +46,9 @@ pub fn offer(groups: &mut [Group], policy: &Policy, constraints: &Constraints) {
     }
 }
 
-/// `(N − V) × steady + (S + V) × startup`. A Deployment takes a quarter of its pods down; others, one.
 fn rollout_peak(steady: Claim, booting_pod: f64) -> f64 {
-    let unavailable = if steady.surge > 0.0 { (steady.replicas / 4.0).floor() } else { steady.replicas.min(1.0) };
-    (steady.replicas - unavailable) * steady.pod + (steady.surge + unavailable) * booting_pod
+    let unavailable = headroom::usual_unavailable(steady.replicas, steady.surge);
+    headroom::rollout_peak(steady.replicas, steady.surge, unavailable, steady.pod, booting_pod)
 }
 
 fn size(case: &Case, constraints: &Constraints, guaranteed: bool) -> Option<TwoPhase> {

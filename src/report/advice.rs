@@ -102,6 +102,6 @@ impl Output for Analysis {
             current.cpu_request_cores current.cpu_limit_cores current.memory_request_bytes current.memory_limit_bytes \
             recommended.cpu_request_cores recommended.cpu_limit_cores recommended.memory_request_bytes \
             recommended.memory_limit_bytes findings.id";
-        Records::of(&self.containers, &columns.split_whitespace().collect::<Vec<_>>())
+        Records::of(&self.containers, columns)
     }
 }

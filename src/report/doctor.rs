@@ -157,6 +157,6 @@ impl Output for Diagnosis {
     }
 
     fn records(&self) -> Records {
-        Records::of(&self.signals, &["metric", "present", "without_it", "how_to_get_it"])
+        Records::of(&self.signals, "metric present without_it how_to_get_it")
     }
 }

@@ -41,6 +41,15 @@ impl Document {
         self.0.extend((!items.is_empty()).then_some(Block::List(items)));
     }
 
+    /// A heading and a list, or nothing when there are no items.
+    pub fn section(&mut self, heading: impl Into<String>, items: impl IntoIterator<Item = String>) {
+        let mut items = items.into_iter().peekable();
+        if items.peek().is_some() {
+            self.heading(heading);
+            self.list(items);
+        }
+    }
+
     /// Adds nothing when there are no rows.
     pub fn table<const N: usize>(&mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
         let rows: Vec<Vec<String>> = [header.map(str::to_owned)].into_iter().chain(rows).map(Vec::from).collect();
@@ -55,9 +64,18 @@ impl Document {
             Block::Text(text) => wrap(text, "", ""),
             Block::List(items) => items.iter().map(|item| wrap(item, "- ", "  ")).collect::<Vec<_>>().join("\n"),
             Block::Table(rows) => terminal_table(rows),
-            Block::Code { text, .. } => printable(text.trim_end()),
+            Block::Code { text, .. } => printable(&text.trim_end().replace("\r\n", "\n")),
         };
-        self.0.iter().map(block).collect::<Vec<_>>().join("\n\n") + "\n"
+        let mut text = String::new();
+        for (index, own) in self.0.iter().enumerate() {
+            // A list belongs to the line that leads into it.
+            let is_joined = matches!(
+                (self.0.get(index.wrapping_sub(1)), own),
+                (None | Some(Block::Heading(_)), _) | (Some(Block::Text(_)), Block::List(_))
+            );
+            text += &format!("{}{}\n", if is_joined { "" } else { "\n" }, block(own));
+        }
+        text
     }
 
     pub fn to_markdown(&self) -> String {
@@ -84,7 +102,7 @@ impl Document {
 
 /// Labels come from anyone who can create a pod, and must not steer the terminal.
 pub fn printable(text: &str) -> String {
-    text.replace(|letter: char| letter.is_control() && letter != '\n', "\u{fffd}")
+    text.replace(|letter: char| letter.is_control() && !matches!(letter, '\n' | '\t'), "\u{fffd}")
 }
 
 fn escape(text: &str) -> String {

@@ -48,21 +48,8 @@ impl Output for Explanation {
             json["container"] = container.as_str().into();
             json
         };
-        let columns = [
-            "container",
-            "time",
-            "pod",
-            "node",
-            "image",
-            "seconds",
-            "ready_seconds",
-            "cpu_seconds",
-            "cpu_peak_cores",
-            "memory_peak_bytes",
-            "throttled_ratio",
-            "exit",
-        ];
-        Records::of(&all.map(with_container).collect::<Vec<_>>(), &columns)
+        let columns = "container time pod node image seconds ready_seconds cpu_seconds cpu_peak_cores memory_peak_bytes throttled_ratio exit";
+        Records::of(&all.map(with_container).collect::<Vec<_>>(), columns)
     }
 }
 

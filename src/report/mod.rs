@@ -1,11 +1,13 @@
 //! Results as tables, JSON, YAML, CSV, Markdown, charts and pages.
 
 pub mod advice;
+pub mod audit;
 pub mod chart;
 pub mod doctor;
 pub mod document;
 pub mod explain;
 pub mod html;
+pub mod patch;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -53,8 +55,9 @@ pub struct Records {
 }
 
 impl Records {
-    /// Columns are paths into each item's JSON, such as `startup.seconds`.
-    pub fn of<'a, T: Serialize + 'a>(items: impl IntoIterator<Item = &'a T>, paths: &[&str]) -> Self {
+    /// Columns are paths into each item's JSON, such as `startup.seconds`, between spaces.
+    pub fn of<'a, T: Serialize + 'a>(items: impl IntoIterator<Item = &'a T>, columns: &str) -> Self {
+        let paths: Vec<&str> = columns.split_whitespace().collect();
         let row = |item: &T| {
             let json = serde_json::to_value(item).unwrap_or_default();
             paths.iter().map(|path| pick(&json, path)).collect()

@@ -35,3 +35,24 @@ impl Kubeconfig {
             .map_err(|_| anyhow!("the kubeconfig's credentials cannot be loaded: check them with kubectl version"))
     }
 }
+
+/// A failed call, with its next step. An exec plug-in's output is left out, since it may hold a token.
+pub fn explain(error: &kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) => anyhow!(
+            "the API server answered {} ({}): check the kubeconfig's credentials and RBAC",
+            status.code,
+            status.message
+        ),
+        kube::Error::Auth(_) => {
+            anyhow!("the kubeconfig's credentials cannot be loaded: check them with kubectl version")
+        }
+        other => {
+            let cause = std::iter::successors(Some(other as &dyn std::error::Error), |error| error.source()).last();
+            anyhow!(
+                "the API server cannot be reached ({}): check it with kubectl version",
+                cause.map(ToString::to_string).unwrap_or_default()
+            )
+        }
+    }
+}

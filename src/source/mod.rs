@@ -1,6 +1,7 @@
 //! Where data comes from: Prometheus, a snapshot, or the cluster API. Metrics arrive as [`Shard`]s.
 
 pub mod cluster;
+pub mod policies;
 pub mod prometheus;
 pub mod snapshot;
 

@@ -1,0 +1,65 @@
+//! The arguments that add a cluster's or a tree's policies to what metrics show.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::Args;
+
+use super::Context;
+use super::pipeline::Profiles;
+use super::source::SourceArgs;
+use crate::manifest::workspace::Workspace;
+use crate::manifest::{inspect, kustomize, patch};
+use crate::policy::inventory::{Inventory, Source};
+use crate::source::policies::{self, Listing};
+
+#[derive(Args)]
+pub struct PolicyArgs {
+    /// Read the cluster's quotas, LimitRanges and admission rules through the kubeconfig
+    #[arg(long, env = "BOOTFIT_LIVE", value_parser = clap::builder::BoolishValueParser::new())]
+    pub live: bool,
+    /// Also respect the policies in these files or folders; may be repeated
+    #[arg(long, value_name = "PATH")]
+    policies: Vec<PathBuf>,
+}
+
+pub fn listing(source: &SourceArgs, context: &Context, workloads: bool) -> Result<Listing> {
+    policies::read(&source.kube.kubeconfig(), &source.selection(context).namespaces, workloads)
+}
+
+pub fn of_listing(listing: &Listing) -> Inventory {
+    let sources: Vec<Source> = listing.objects.iter().map(Source::live).collect();
+    Inventory { incomplete: !listing.forbidden.is_empty(), ..Inventory::of(&sources, &[], false) }
+}
+
+impl PolicyArgs {
+    /// Policies that cannot all be read are an error, since advice would take their absence for permission.
+    pub fn read(&self, source: &SourceArgs, context: &Context) -> Result<Inventory> {
+        let mut inventory = Inventory::default();
+        if self.live {
+            let listing = listing(source, context, false)?;
+            if !listing.forbidden.is_empty() {
+                bail!(
+                    "RBAC forbids listing {}: grant list on them, or run without --live",
+                    listing.forbidden.join(", ")
+                );
+            }
+            inventory = of_listing(&listing);
+        }
+        if !self.policies.is_empty() {
+            let mut workspace = Workspace::open(&self.policies)?;
+            if let Some((_, problem)) = patch::problems(&workspace).next() {
+                bail!("{}: {}", problem.location, problem.reason);
+            }
+            let objects = kustomize::objects(&mut workspace);
+            inventory.entries.extend(Inventory::of(&inspect::sources(&workspace, &objects), &[], false).entries);
+        }
+        Ok(inventory)
+    }
+
+    pub fn apply(&self, inventory: &Inventory, profiles: &mut Profiles) {
+        for namespace in profiles.0.iter_mut().map(|profile| &mut profile.namespace) {
+            inventory.extend_policy(&namespace.name, &mut namespace.policy, self.live);
+        }
+    }
+}

@@ -1,0 +1,364 @@
+//! Finding the place in the tree that sets each container's resources.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use crate::manifest::helm::{self, Defaults, Mapping, Values};
+use crate::manifest::kustomize;
+use crate::manifest::object::Object;
+use crate::manifest::path::Path;
+use crate::manifest::pod::Template;
+use crate::manifest::workspace::{Location, Workspace};
+use crate::model::advice::Advice;
+use crate::model::json::{read_resources, text, word};
+use crate::model::resources::Role;
+
+/// Resources that make their own pods: group, kind, the kind and name of the pods' owner, the container, and its block.
+const OPERATORS: [(&str, &str, &str, &str, &str, &str); 10] = [
+    ("postgresql.cnpg.io", "Cluster", "Cluster", "{}", "postgres", "spec.resources"),
+    ("acid.zalan.do", "postgresql", "StatefulSet", "{}", "postgres", "spec.resources"),
+    ("monitoring.coreos.com", "Prometheus", "StatefulSet", "prometheus-{}", "prometheus", "spec.resources"),
+    ("monitoring.coreos.com", "Alertmanager", "StatefulSet", "alertmanager-{}", "alertmanager", "spec.resources"),
+    ("monitoring.coreos.com", "ThanosRuler", "StatefulSet", "thanos-ruler-{}", "thanos-ruler", "spec.resources"),
+    ("rabbitmq.com", "RabbitmqCluster", "StatefulSet", "{}-server", "rabbitmq", "spec.resources"),
+    ("kafka.strimzi.io", "Kafka", "StrimziPodSet", "{}-kafka", "kafka", "spec.kafka.resources"),
+    ("k8s.keycloak.org", "Keycloak", "StatefulSet", "{}", "keycloak", "spec.resources"),
+    ("operator.victoriametrics.com", "VMSingle", "Deployment", "vmsingle-{}", "vmsingle", "spec.resources"),
+    ("operator.victoriametrics.com", "VMAgent", "Deployment", "vmagent-{}", "vmagent", "spec.resources"),
+];
+/// Added to pods by a webhook, so never a chart's main container.
+const INJECTED: [&str; 10] = [
+    "istio-proxy",
+    "istio-init",
+    "istio-validation",
+    "linkerd-proxy",
+    "linkerd-init",
+    "daprd",
+    "vault-agent",
+    "vault-agent-init",
+    "kuma-sidecar",
+    "kuma-init",
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Home {
+    /// A container in a pod template.
+    Template,
+    Operator,
+    Helm {
+        defaults: Defaults,
+        block_in_chart: Path,
+        chart_sets_cpu_limit: Option<bool>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Slot {
+    pub object: usize,
+    /// To the `resources` block.
+    pub block: Path,
+    pub home: Home,
+}
+
+pub struct Miss {
+    pub reason: String,
+    pub location: Option<Location>,
+    /// There is a place, but not one place.
+    pub is_ambiguous: bool,
+    /// A `[[helm]]` entry that would settle it.
+    pub mapping: Option<String>,
+}
+
+pub struct Index {
+    pub objects: Vec<Object>,
+    /// By the kind and name of the pods' owner: the object that says which namespace, and the one with the resources.
+    owners: HashMap<(String, String), Vec<(usize, usize)>>,
+    /// Autoscalers of every sort, by the kind and name of their target.
+    scalers: HashMap<(String, String), Vec<usize>>,
+    values: Vec<Values>,
+    mappings: Vec<(Mapping, Option<usize>)>,
+}
+
+fn miss(reason: impl Into<String>) -> Miss {
+    Miss { reason: reason.into(), location: None, is_ambiguous: false, mapping: None }
+}
+
+fn operator(object: &Object) -> Option<(&'static str, &'static str, &'static str, &'static str)> {
+    let known = OPERATORS.iter().find(|known| object.kind == known.1 && object.api_version.starts_with(known.0))?;
+    Some((known.2, known.3, known.4, known.5))
+}
+
+impl Index {
+    pub fn new(workspace: &mut Workspace, mappings: &[Mapping]) -> Self {
+        let mut objects = kustomize::objects(workspace);
+        let deployed = objects.len();
+        let values = helm::all(workspace, &mut objects, mappings);
+        let mappings = mappings.iter().map(|mapping| (mapping.clone(), workspace.load(&mapping.file))).collect();
+        let mut index = Self { objects, owners: HashMap::new(), scalers: HashMap::new(), values, mappings };
+        let mut references = Vec::new();
+        for (position, object) in index.objects[..deployed].iter().enumerate() {
+            let (kind, name) = operator(object).map_or((object.kind.clone(), object.name.clone()), |found| {
+                (found.0.to_owned(), found.1.replace("{}", &object.name))
+            });
+            let reference = match object.kind.as_str() {
+                "Rollout" => "workloadRef",
+                "HorizontalPodAutoscaler" | "ScaledObject" => "scaleTargetRef",
+                "VerticalPodAutoscaler" => "targetRef",
+                _ => "",
+            };
+            match Some(reference)
+                .filter(|key| !key.is_empty())
+                .map(|key| object.value(workspace)["spec"][key].clone())
+                .filter(Value::is_object)
+            {
+                Some(target) => references.push((
+                    position,
+                    text(&target["kind"]).unwrap_or("Deployment".into()),
+                    word(&target["name"]).to_owned(),
+                )),
+                None => index.owners.entry((kind, name)).or_default().push((position, position)),
+            }
+        }
+        for (position, kind, written) in references {
+            let object = &index.objects[position];
+            // kustomize renames a reference along with its target.
+            let renamed = object
+                .name
+                .split_once(&object.original_name)
+                .map(|(prefix, suffix)| format!("{prefix}{written}{suffix}"));
+            let name =
+                renamed.filter(|name| index.owners.contains_key(&(kind.clone(), name.clone()))).unwrap_or(written);
+            if object.kind != "Rollout" {
+                index.scalers.entry((kind, name)).or_default().push(position);
+                continue;
+            }
+            let targets = index
+                .owners
+                .get(&(kind, name))
+                .into_iter()
+                .flatten()
+                .filter(|(target, _)| index.are_neighbours(position, *target));
+            let targets: Vec<(usize, usize)> = targets.map(|(_, holder)| (position, *holder)).collect();
+            index.owners.entry((object.kind.clone(), object.name.clone())).or_default().extend(targets);
+        }
+        index
+    }
+
+    /// Deployed together: in no different namespaces, and by no different overlays.
+    fn are_neighbours(&self, a: usize, b: usize) -> bool {
+        let [a, b] = [a, b].map(|index| &self.objects[index]);
+        a.namespace.as_ref().zip(b.namespace.as_ref()).is_none_or(|(a, b)| a == b)
+            && a.stages.last().zip(b.stages.last()).is_none_or(|(a, b)| a.file == b.file)
+    }
+
+    /// The autoscalers that target a workload.
+    pub fn scalers(&self, advice: &Advice, beside: usize) -> Vec<usize> {
+        let all = self.scalers.get(&(advice.kind.clone(), advice.workload.clone())).into_iter().flatten().copied();
+        all.filter(|scaler| {
+            self.are_neighbours(*scaler, beside)
+                && self.objects[*scaler].namespace.as_ref().is_none_or(|namespace| *namespace == advice.namespace)
+        })
+        .collect()
+    }
+
+    pub fn named(&self, kind: &str, name: &str, beside: usize) -> Option<usize> {
+        self.owners
+            .get(&(kind.to_owned(), name.to_owned()))?
+            .iter()
+            .map(|found| found.1)
+            .find(|object| self.are_neighbours(*object, beside))
+    }
+
+    /// `siblings` are the containers of the advice's workload.
+    pub fn locate(&self, workspace: &Workspace, advice: &Advice, siblings: &[&Advice]) -> Result<Slot, Miss> {
+        let workload = format!("{}/{}", advice.namespace, advice.workload);
+        if let Some((mapping, file)) = self
+            .mappings
+            .iter()
+            .find(|(mapping, _)| mapping.workload == workload && mapping.container == advice.container)
+        {
+            return self.mapped(workspace, mapping, *file);
+        }
+        let all = self.owners.get(&(advice.kind.clone(), advice.workload.clone())).map_or(&[][..], Vec::as_slice);
+        let within = |namespace: Option<&String>| {
+            all.iter()
+                .filter(|(named, _)| self.objects[*named].namespace.as_ref() == namespace)
+                .map(|found| found.1)
+                .collect::<Vec<_>>()
+        };
+        let exact = within(Some(&advice.namespace));
+        match (if exact.is_empty() { within(None) } else { exact }).as_slice() {
+            [only] => self.in_object(workspace, *only, advice, siblings),
+            [] => self.in_values(workspace, advice, siblings).map_err(|found| match all.first() {
+                Some((other, _)) if !found.is_ambiguous => miss(format!(
+                    "the {} of that name is in namespace {}",
+                    advice.kind,
+                    self.objects[*other].namespace.as_deref().unwrap_or_default()
+                )),
+                _ => found,
+            }),
+            several => {
+                let place = |object: &usize| {
+                    self.objects[*object].stages.last().map_or_else(
+                        || workspace.locate(&self.objects[*object].layers[0].place),
+                        |stage| workspace.locate_line(stage.file, 1),
+                    )
+                };
+                let names: Vec<String> = several.iter().map(|object| place(object).to_string()).collect();
+                Err(Miss {
+                    location: Some(place(&several[0])),
+                    is_ambiguous: true,
+                    ..miss(format!(
+                        "it matches several places ({}): give only the path for this cluster",
+                        names.join(", ")
+                    ))
+                })
+            }
+        }
+    }
+
+    fn in_object(
+        &self,
+        workspace: &Workspace,
+        index: usize,
+        advice: &Advice,
+        siblings: &[&Advice],
+    ) -> Result<Slot, Miss> {
+        let (object, value) = (&self.objects[index], self.objects[index].value(workspace));
+        let found = match (operator(object), Template::of(&value)) {
+            (Some((_, _, container, block)), _) => {
+                (advice.container == container).then(|| (Path::dotted(block), Home::Operator))
+            }
+            (None, Some(template)) => template
+                .containers()
+                .into_iter()
+                .find(|container| container.name == advice.container)
+                .map(|container| (container.path.key("resources"), Home::Template)),
+            (None, None) => (value["spec"]["resources"].is_object() && is_only_app(advice, siblings))
+                .then(|| (Path::dotted("spec.resources"), Home::Operator)),
+        };
+        let absent = || Miss {
+            location: Some(workspace.locate(&object.layers[0].place)),
+            ..miss(format!("{} has no such container: it may be injected", object.title()))
+        };
+        found.map(|(block, home)| Slot { object: index, block, home }).ok_or_else(absent)
+    }
+
+    fn slot(values: &Values, block: &Path, chart_sets_cpu_limit: Option<bool>) -> Slot {
+        let home =
+            Home::Helm { defaults: values.defaults.clone(), block_in_chart: block.clone(), chart_sets_cpu_limit };
+        Slot { object: values.object, block: Path([&values.root.0[..], &block.0].concat()), home }
+    }
+
+    fn mapped(&self, workspace: &Workspace, mapping: &Mapping, file: Option<usize>) -> Result<Slot, Miss> {
+        let is_in_file = |values: &&Values| {
+            self.objects[values.object].layers.iter().any(|layer| Some(workspace.on_disk(layer.place.file)) == file)
+        };
+        let found: Vec<&Values> = self
+            .values
+            .iter()
+            .filter(is_in_file)
+            .filter(|values| mapping.release.is_none() || mapping.release == values.release)
+            .collect();
+        let reason = match (&found[..], file) {
+            ([only], _) => return Ok(Self::slot(only, &Path::dotted(&mapping.path), mapping.chart_sets_cpu_limit)),
+            ([], Some(file)) if workspace.files[file].under.is_none() => {
+                return Err(miss("its [[helm]] entry names a file outside the given paths"));
+            }
+            ([], None) => "its [[helm]] entry names a file that does not exist",
+            ([], _) => "its [[helm]] entry names a file, or a release, with no Helm values",
+            _ => {
+                "its [[helm]] entry fits several releases: add release = NAME, or name the overlay's patch as the file"
+            }
+        };
+        Err(Miss {
+            location: Some(Location { file: mapping.file.display().to_string(), line: 1 }),
+            is_ambiguous: true,
+            ..miss(reason)
+        })
+    }
+
+    fn in_values(&self, workspace: &Workspace, advice: &Advice, siblings: &[&Advice]) -> Result<Slot, Miss> {
+        let (mut sure, mut likely) = (Vec::new(), Vec::new());
+        for values in self
+            .values
+            .iter()
+            .filter(|values| values.namespace.as_ref().is_none_or(|namespace| *namespace == advice.namespace))
+        {
+            let is_related = values.prefixes.iter().any(|prefix| {
+                advice
+                    .workload
+                    .strip_prefix(prefix.as_str())
+                    .is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+            });
+            if !is_related && values.release.is_some() {
+                continue;
+            }
+            let value = self.objects[values.object].value(workspace);
+            let root = values.root.of(&value);
+            let holds_its_values = |block: &Path, advice: &Advice| {
+                let written = read_resources(block.of(root)).unwrap_or_default();
+                written != Default::default()
+                    && crate::model::resources::Field::ALL
+                        .iter()
+                        .all(|field| written[*field].is_none() || written[*field] == advice.current[*field])
+            };
+            let is_named = advice.role == Role::App
+                && (advice.container == advice.workload || Some(&advice.container) == values.chart.as_ref());
+            let is_main = is_only_app(advice, siblings) || is_named;
+            sure.extend(
+                values
+                    .blocks
+                    .iter()
+                    .filter(|block| values.describes(root, block, &advice.workload, &advice.container, is_main))
+                    .map(|block| (values, block.clone())),
+            );
+            let best = values
+                .blocks
+                .iter()
+                .find(|block| holds_its_values(block, advice))
+                .or(values.blocks.iter().min_by_key(|block| block.0.len()));
+            likely.extend(is_related.then(|| (values, best.cloned().unwrap_or_else(|| Path::dotted("resources")))));
+        }
+        // A chart's own values give way to the one release of it.
+        if sure.iter().filter(|(values, _)| values.release.is_some()).count() == 1 {
+            sure.retain(|(values, _)| values.release.is_some());
+        }
+        let reason = match &sure[..] {
+            [(values, block)] if !values.has_variants => return Ok(Self::slot(values, block, None)),
+            [] if likely.is_empty() => return Err(miss("no file describes it")),
+            [] => "Helm values for it exist, but which block is this container's is not certain",
+            _ => "several Helm values files could hold it",
+        };
+        let (values, block) =
+            sure.iter().chain(&likely).min_by_key(|(values, _)| values.has_variants).expect("one of them has an entry");
+        let location = self.objects[values.object].locate(workspace, &Self::slot(values, block, None).block);
+        let quoted = |text: &str| toml::Value::from(text).to_string();
+        let release =
+            values.release.as_ref().map(|release| format!("release = {}\n", quoted(release))).unwrap_or_default();
+        let mapping = format!(
+            "[[helm]]\nworkload = {}\ncontainer = {}\nfile = {}\n{release}path = {}\n",
+            quoted(&format!("{}/{}", advice.namespace, advice.workload)),
+            quoted(&advice.container),
+            quoted(&location.file),
+            quoted(&block.to_string())
+        );
+        let is_ambiguous = !is_injected(advice);
+        Err(Miss {
+            reason: format!("{reason}: check the [[helm]] entry, and add it to bootfit.toml"),
+            location: Some(location),
+            is_ambiguous,
+            mapping: Some(mapping),
+        })
+    }
+}
+
+pub fn is_injected(advice: &Advice) -> bool {
+    INJECTED.contains(&advice.container.as_str())
+}
+
+fn is_only_app(advice: &Advice, siblings: &[&Advice]) -> bool {
+    let is_app = |advice: &Advice| advice.role == Role::App && !is_injected(advice);
+    is_app(advice) && siblings.iter().filter(|sibling| is_app(sibling)).count() == 1
+}
