@@ -1,6 +1,8 @@
 //! Sizes Kubernetes containers for both of their phases: startup and steady state.
 
+pub mod backtest;
 pub mod cli;
+pub mod controller;
 pub mod files;
 pub mod manifest;
 pub mod model;
@@ -9,6 +11,7 @@ pub mod profile;
 pub mod recommend;
 pub mod report;
 pub mod source;
+pub mod weekly;
 
 /// Writes a line to standard error. Unlike `eprintln!`, it survives a closed pipe.
 fn say(line: std::fmt::Arguments) {

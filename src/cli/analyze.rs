@@ -1,8 +1,8 @@
 use anyhow::Result;
 use clap::Args;
 
-use super::folder::FolderArgs;
-use super::pipeline::{self, Profiles};
+use super::folder::{self, FolderArgs};
+use super::pipeline::{self, Detail, Profiles};
 use super::policies::PolicyArgs;
 use super::source::SourceArgs;
 use super::{Context, FormatArg, Gate, Outcome};
@@ -29,12 +29,13 @@ impl Analyze {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let settings = self.source.settings(context);
         let mut source = self.source.open(context, self.source.selection(context))?;
-        let mut profiles = Profiles::read(&mut source, &settings, self.folder.is_wanted())?;
+        let mut profiles =
+            Profiles::read(&mut source, &settings, Detail { traces: self.folder.is_wanted(), usage: false })?;
         self.policies.apply(&self.policies.read(&self.source, context)?, &mut profiles);
         let (advised, window) = (profiles.advise(&settings), source.window());
         let analysis = pipeline::analysis(&advised, window);
         if let Some(mut folder) = self.folder.create()? {
-            let entries = folder.add_containers(&advised, window)?;
+            let entries = folder::entries(Some(&mut folder), &advised, window)?;
             folder.add("advice.json", &analysis.render(Format::Json)?)?;
             folder.add("advice.csv", &analysis.render(Format::Csv)?)?;
             folder.add(

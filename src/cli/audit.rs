@@ -16,8 +16,8 @@ use crate::policy::admission;
 use crate::policy::audit::{self, AuditFinding, Pointer};
 use crate::policy::headroom::{self, Footprint, Headroom};
 use crate::policy::inventory::{Content, Inventory, Source};
+use crate::report::Output;
 use crate::report::audit::{Audit as Report, Listed, Unlocked};
-use crate::report::{Format, Output};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum AuditFormat {
@@ -57,9 +57,7 @@ impl Audit {
         report.findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.hurts.is_empty()));
         print(&match self.output {
             Some(AuditFormat::Sarif) => serde_json::to_string_pretty(&report.sarif())? + "\n",
-            chosen => report.render(
-                chosen.map(|format| super::same_format(&format)).or(context.config.output).unwrap_or(Format::Table),
-            )?,
+            chosen => report.render(super::common_format(chosen, context))?,
         })?;
         // With no files there is nothing to rewrite, so nothing is held back.
         let is_held = !self.paths.is_empty()
@@ -85,7 +83,7 @@ impl Audit {
             Default::default()
         };
         let mut profiles = if has_metrics {
-            Profiles::read(&mut self.source.open(context, selection.clone())?, &settings, false)?
+            Profiles::read(&mut self.source.open(context, selection.clone())?, &settings, Default::default())?
         } else {
             Profiles::default()
         };

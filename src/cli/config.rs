@@ -53,6 +53,7 @@ pub struct Config {
     overrides: BTreeMap<String, Sizing>,
     pub patch: PatchConfig,
     pub helm: Vec<Mapping>,
+    pub report: crate::weekly::Options,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -109,6 +110,10 @@ impl Config {
             format!("{}: {}", line.unwrap_or_default(), with_suggestion(error.message()))
         };
         let mut config: Self = toml::from_str(text).map_err(locate)?;
+        if !config.report.thresholds.are_in_order() {
+            return Err(": report.thresholds must rise from at_risk_below through loose_above to over_requested_above"
+                .to_owned());
+        }
         let raw: toml::Table = toml::from_str(text).map_err(locate)?;
         for (key, sizing) in &mut config.overrides {
             let parts: Vec<&str> = key.split('/').collect();

@@ -39,7 +39,7 @@ impl Explain {
         // The whole namespace, because its workloads share a quota.
         let mut source = self.source.open(context, Selection { cluster, namespaces: vec![namespace.to_owned()] })?;
         let settings = self.source.settings(context);
-        let mut profiles = Profiles::read(&mut source, &settings, false)?;
+        let mut profiles = Profiles::read(&mut source, &settings, Default::default())?;
         self.policies.apply(&self.policies.read(&self.source, context)?, &mut profiles);
         let mut advised = profiles.advise(&settings);
 

@@ -51,28 +51,11 @@ impl Folder {
         Ok(())
     }
 
-    fn stage_chart(&self, name: &str, chart: &impl Chart) -> Result<(String, Vec<Staged>)> {
-        let path = |extension| self.path.join("charts").join(format!("{name}.{extension}"));
-        let svg = chart.svg()?;
-        let mut staged = vec![Staged::with(&path("svg"), svg.as_bytes())?];
-        if self.png {
-            staged.push(Staged::with(&path("png"), &chart.png()?)?);
-        }
-        Ok((svg, staged))
-    }
-
-    /// Writes each container's charts, and gives its part of the page.
-    pub fn add_containers<'a>(&mut self, advised: &'a [(Advice, &Profile)], window: Window) -> Result<Vec<Entry<'a>>> {
-        let container = |(advice, profile): &'a (Advice, &Profile)| {
-            let charts = profile.trace.iter().flat_map(|trace| ContainerChart::both(advice, trace, window));
-            let drawn =
-                charts.map(|chart| self.stage_chart(&format!("{}_{}", file_stem(advice), chart.name()), &chart));
-            let (svgs, staged): (Vec<String>, Vec<Vec<Staged>>) = drawn.collect::<Result<_>>()?;
-            Ok((Entry::new(advice, &profile.starts, &svgs)?, staged))
-        };
-        let (entries, staged): (Vec<Entry>, Vec<_>) = advised.par_iter().map(container).collect::<Result<_>>()?;
-        self.staged.extend(staged.into_iter().flatten().flatten());
-        Ok(entries)
+    /// Gives the chart's SVG.
+    pub fn add_chart(&mut self, name: &str, chart: &impl Chart) -> Result<String> {
+        let (svg, staged) = draw(Some(self), name, chart)?;
+        self.staged.extend(staged);
+        Ok(svg)
     }
 
     pub fn commit(self) -> Result<()> {
@@ -80,6 +63,39 @@ impl Folder {
         crate::say(format_args!("wrote {}", Path::new(&self.path).join("index.html").display()));
         Ok(())
     }
+}
+
+/// The chart as SVG, and its files if there is a folder for them.
+fn draw(folder: Option<&Folder>, name: &str, chart: &impl Chart) -> Result<(String, Vec<Staged>)> {
+    let (svg, mut staged) = (chart.svg()?, Vec::new());
+    if let Some(folder) = folder {
+        let path = |extension| folder.path.join("charts").join(format!("{name}.{extension}"));
+        staged.push(Staged::with(&path("svg"), svg.as_bytes())?);
+        if folder.png {
+            staged.push(Staged::with(&path("png"), &chart.png()?)?);
+        }
+    }
+    Ok((svg, staged))
+}
+
+/// Each container's part of the page. Its charts also go into the folder, if there is one.
+pub fn entries<'a>(
+    folder: Option<&mut Folder>,
+    advised: &'a [(Advice, &Profile)],
+    window: Window,
+) -> Result<Vec<Entry<'a>>> {
+    let container = |(advice, profile): &'a (Advice, &Profile)| {
+        let charts = profile.trace.iter().flat_map(|trace| ContainerChart::both(advice, trace, window));
+        let drawn =
+            charts.map(|chart| draw(folder.as_deref(), &format!("{}_{}", file_stem(advice), chart.name()), &chart));
+        let (svgs, staged): (Vec<String>, Vec<Vec<Staged>>) = drawn.collect::<Result<_>>()?;
+        Ok((Entry::new(advice, &profile.starts, &svgs)?, staged))
+    };
+    let (entries, staged): (Vec<Entry>, Vec<_>) = advised.par_iter().map(container).collect::<Result<_>>()?;
+    if let Some(folder) = folder {
+        folder.staged.extend(staged.into_iter().flatten().flatten());
+    }
+    Ok(entries)
 }
 
 fn file_stem(advice: &Advice) -> String {

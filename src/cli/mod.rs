@@ -2,13 +2,17 @@
 
 mod analyze;
 mod audit;
+mod backtest;
 mod config;
+mod controller;
 mod doctor;
 mod explain;
 mod folder;
 mod patch;
 mod pipeline;
 mod policies;
+mod reference;
+mod report;
 mod snapshot;
 mod source;
 
@@ -57,9 +61,27 @@ enum Command {
     /// Put advice into a GitOps tree, as a small diff
     #[command(after_help = "Example:\n  bootfit patch sample-data/manifests --sample --min-confidence low")]
     Patch(patch::Patch),
+    /// Compare each namespace's requests with its usage, this window against the one before
+    #[command(after_help = "Example:\n  bootfit report --sample -o markdown")]
+    Report(report::Report),
     /// Find, and rewrite, the policies that assume one phase
     #[command(after_help = "Example:\n  bootfit audit sample-data/manifests --sample")]
     Audit(audit::Audit),
+    /// Replay later history against advice made from earlier history
+    #[command(after_help = "Example:\n  bootfit backtest --sample --out backtest")]
+    Backtest(backtest::Backtest),
+    /// Shrink opted-in pods in place once their startup is over
+    #[command(after_help = "Example:\n  bootfit controller --dry-run -n shop")]
+    Controller(controller::Controller),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  bootfit completions bash")]
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    #[command(after_help = "Example:\n  bootfit man")]
+    Man,
+    /// Print the JSON Schema of a command's output, or of bootfit.toml
+    #[command(after_help = "Example:\n  bootfit schema analyze")]
+    Schema { of: reference::Subject },
 }
 
 /// How a command ended, short of an error.
@@ -116,11 +138,9 @@ impl Gate {
 }
 
 /// The common format that a command's own list of formats names.
-fn same_format(format: &impl clap::ValueEnum) -> Format {
-    format
-        .to_possible_value()
-        .and_then(|value| clap::ValueEnum::from_str(value.get_name(), false).ok())
-        .unwrap_or_default()
+fn common_format(chosen: Option<impl clap::ValueEnum>, context: &Context) -> Format {
+    let same = chosen.and_then(|format| clap::ValueEnum::from_str(format.to_possible_value()?.get_name(), false).ok());
+    same.or(context.config.output).unwrap_or_default()
 }
 
 /// A JSON file that bootfit wrote. `what` names it for the reader of an error.
@@ -174,13 +194,22 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command, context: &Context) -> Result<Outcome> {
-    ctrlc::set_handler(|| crate::files::abandon(130))?;
+    // The controller has a shutdown of its own.
+    if !matches!(command, Command::Controller(_)) {
+        ctrlc::set_handler(|| crate::files::abandon(130))?;
+    }
     match command {
         Command::Analyze(command) => command.run(context),
         Command::Explain(command) => command.run(context),
         Command::Snapshot(command) => command.run(context),
         Command::Doctor(command) => command.run(context),
         Command::Patch(command) => command.run(context),
+        Command::Report(command) => command.run(context),
         Command::Audit(command) => command.run(context),
+        Command::Backtest(command) => command.run(context),
+        Command::Controller(command) => command.run(context),
+        Command::Completions { shell } => reference::completions(shell, Cli::command()),
+        Command::Man => reference::man(Cli::command()),
+        Command::Schema { of } => reference::schema(of),
     }
 }

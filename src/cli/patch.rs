@@ -113,7 +113,8 @@ impl Patch {
             return Err(Usage("give --advice or a source of metrics, not both".to_owned()).into());
         }
         let Some(path) = self.advice.as_ref().filter(|_| !self.source.is_typed(context)) else {
-            let mut profiles = Profiles::read(&mut self.source.open(context, selection)?, settings, false)?;
+            let mut profiles =
+                Profiles::read(&mut self.source.open(context, selection)?, settings, Default::default())?;
             self.policies.apply(inventory, &mut profiles);
             return Ok(profiles.advise(settings).into_iter().map(|(advice, _)| advice).collect());
         };

@@ -4,7 +4,7 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::model::advice::{Advice, Analysis, SCHEMA};
-use crate::model::profile::{NamespaceProfile, Profile};
+use crate::model::profile::{NamespaceProfile, Profile, WorkloadProfile};
 use crate::model::settings::Settings;
 use crate::model::shard::Shard;
 use crate::model::time::Window;
@@ -27,23 +27,43 @@ pub fn each_shard(source: &mut Source, cuts: &[f64], mut consume: impl FnMut(Sha
 #[derive(Default)]
 pub struct Profiles(pub Vec<NamespaceProfile>);
 
+/// What to work out besides the profiles.
+#[derive(Clone, Copy, Default)]
+pub struct Detail {
+    /// The samples for charts.
+    pub traces: bool,
+    pub usage: bool,
+}
+
+impl Detail {
+    pub const USAGE: Self = Self { traces: false, usage: true };
+}
+
 impl Profiles {
-    pub fn read(source: &mut Source, settings: &Settings, traces: bool) -> Result<Self> {
+    pub fn read(source: &mut Source, settings: &Settings, detail: Detail) -> Result<Self> {
         let mut profiles = Self::default();
-        each_shard(source, &[], |shard| profiles.add(&shard, settings, traces))?;
+        each_shard(source, &[], |shard| profiles.add(&shard, settings, detail).map(drop))?;
         Ok(profiles)
     }
 
-    pub fn add(&mut self, shard: &Shard, settings: &Settings, traces: bool) -> Result<()> {
+    /// Gives the profiles of the shard's workloads.
+    pub fn add(&mut self, shard: &Shard, settings: &Settings, detail: Detail) -> Result<&[WorkloadProfile]> {
         if shard.workloads.is_empty() {
-            return Ok(());
+            return Ok(&[]);
         }
-        let workloads = profile::profile(shard, settings, traces)?;
-        match self.0.last_mut().filter(|last| last.namespace == shard.namespace) {
-            Some(last) => last.workloads.extend(workloads),
-            None => self.0.push(NamespaceProfile { namespace: shard.namespace.clone(), workloads }),
+        let mut workloads = profile::profile(shard, settings, detail.traces)?;
+        if detail.usage {
+            workloads
+                .iter_mut()
+                .zip(profile::usage::usage(shard)?)
+                .for_each(|(workload, usage)| workload.usage = usage);
         }
-        Ok(())
+        if self.0.last().is_none_or(|last| last.namespace != shard.namespace) {
+            self.0.push(NamespaceProfile { namespace: shard.namespace.clone(), workloads: Vec::new() });
+        }
+        let all = &mut self.0.last_mut().expect("one was pushed").workloads;
+        all.extend(workloads);
+        Ok(&all[all.len() - shard.workloads.len()..])
     }
 
     /// Each container's advice beside its profile, worst first.

@@ -127,10 +127,8 @@ pub struct TwoPhase {
 }
 
 impl Advice {
-    /// `namespace/workload`, led by the cluster when there is one.
     pub fn workload_path(&self) -> String {
-        let cluster = self.cluster.as_ref().map(|cluster| format!("{cluster}:")).unwrap_or_default();
-        format!("{cluster}{}/{}", self.namespace, self.workload)
+        workload_path(self.cluster.as_deref(), &self.namespace, &self.workload)
     }
 
     pub fn path(&self) -> String {
@@ -212,6 +210,24 @@ pub fn pod_charge<'a>(containers: impl IntoIterator<Item = &'a Advice>, value: i
         .collect();
     values.sort_by_key(|(role, _)| *role);
     pod_total(values)
+}
+
+/// `namespace/workload`, led by the cluster when there is one.
+pub fn workload_path(cluster: Option<&str>, namespace: &str, workload: &str) -> String {
+    format!("{}{namespace}/{workload}", cluster.map(|cluster| format!("{cluster}:")).unwrap_or_default())
+}
+
+/// Requests over all running pods: now, and with the advice.
+pub fn request_totals<'a>(containers: impl IntoIterator<Item = &'a Advice>, resource: Resource) -> (f64, f64) {
+    let field = resource.request();
+    by_workload(containers).into_iter().fold((0.0, 0.0), |(now, advised), containers| {
+        let replicas = f64::from(containers.iter().map(|advice| advice.replicas).max().unwrap_or(0));
+        let charge = |value: &dyn Fn(&Advice) -> Option<f64>| replicas * pod_charge(containers.iter().copied(), value);
+        (
+            now + charge(&|advice| advice.held()[field]),
+            advised + charge(&|advice| advice.recommended.unwrap_or(advice.held())[field]),
+        )
+    })
 }
 
 /// The containers of each workload, in order of name.

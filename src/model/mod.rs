@@ -14,3 +14,4 @@ pub mod shard;
 pub mod stats;
 pub mod survey;
 pub mod time;
+pub mod usage;

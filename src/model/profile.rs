@@ -21,6 +21,8 @@ pub struct WorkloadProfile {
     pub replicas: u32,
     pub max_surge: u32,
     pub hpa_targets: Vec<HpaTarget>,
+    /// Zero unless it was asked for.
+    pub usage: super::usage::Usage,
     pub containers: Vec<Profile>,
 }
 
@@ -42,6 +44,8 @@ pub struct Profile {
     pub startup: Option<Startup>,
     pub steady: Option<Steady>,
     pub kills: Vec<Kill>,
+    /// Of each life that was not OOM-killed.
+    pub unkilled_peaks: Vec<LifePeak>,
     pub killed_earlier: bool,
     /// Its latest lives all died young.
     pub crash_looping: bool,
@@ -67,6 +71,12 @@ impl Profile {
     pub fn sampled_peak(&self) -> Option<f64> {
         stats::max_known([self.memory.startup_max, self.steady.and_then(|steady| steady.memory_max_bytes)])
     }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LifePeak {
+    pub sampled: f64,
+    pub high_water: Option<f64>,
 }
 
 /// One start inside the window.

@@ -65,6 +65,14 @@ impl Resource {
         }
     }
 
+    /// For sums over many pods.
+    pub fn readable_total(self, value: f64) -> String {
+        match self {
+            Self::Cpu if value.abs() >= 1.0 => format!("{value:.1} cores"),
+            _ => self.readable(value),
+        }
+    }
+
     /// A millicore or a Mi: the step that advice comes in.
     pub fn unit(self) -> f64 {
         match self {

@@ -9,6 +9,7 @@ mod settle;
 mod split;
 mod summary;
 mod trace;
+pub mod usage;
 
 use anyhow::Result;
 use polars::prelude::*;
@@ -94,6 +95,7 @@ fn workload_profile(workload: &Workload, containers: Vec<Profile>, end: f64) -> 
         replicas,
         max_surge: workload.max_surge.unwrap_or(default_surge),
         hpa_targets: workload.hpa_targets.clone(),
+        usage: Default::default(),
         containers,
     }
 }

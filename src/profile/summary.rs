@@ -79,6 +79,7 @@ impl<'a> Summary<'a> {
             restarts: subject.runs.iter().filter(|run| run.is_start && run.life.restarted).count(),
             startup: self.startup(&pooled).map(|startup| Startup { oom_kills: count(Phase::Startup), ..startup }),
             steady,
+            unkilled_peaks: self.lives.iter().filter_map(unkilled_peak).collect(),
             killed_earlier: self.lives.iter().any(|life| life.run.container.killed_earlier),
             crash_looping: subject.is_crash_looping(self.end),
             leak: leak::find(&steady_lives, kills.iter().any(|kill| kill.phase == Phase::Steady && !kill.child))
@@ -282,6 +283,17 @@ impl<'a> Summary<'a> {
         let jvm = Jvm { heap_max_bytes, startup: phase(self.startup_records()), steady: phase(self.steady_records()) };
         (jvm != Jvm::default()).then_some(jvm)
     }
+}
+
+fn unkilled_peak(life: &Figures) -> Option<LifePeak> {
+    let was_killed = life.run.life.exit.is_some_and(|exit| exit.reason == ExitReason::OomKilled)
+        || !life.run.life.child_kills.is_empty();
+    let sampled = max(life.startup.into_iter().chain(life.steady), "memory_max").filter(|_| !was_killed)?;
+    // The mark of a life that began earlier may be from before the window.
+    Some(LifePeak {
+        sampled,
+        high_water: life.whole.filter(|_| life.run.is_start).and_then(|whole| whole.get("high_water")),
+    })
 }
 
 fn narrow(starts: &mut Vec<&Start>, wanted: impl Fn(&Start) -> bool) {

@@ -9,10 +9,13 @@ use crate::model::stats;
 use crate::policy::constraints::Constraints;
 
 /// The share of CFS periods from which a boot, or steady state, counts as throttled.
-const BOOT_THROTTLED: f64 = 0.25;
+pub const BOOT_THROTTLED: f64 = 0.25;
 const STEADY_THROTTLED: f64 = 0.1;
 /// A boot whose work takes less than this under its limit is not held up by it.
-const NOTICEABLE_SECONDS: f64 = 5.0;
+pub const NOTICEABLE_SECONDS: f64 = 5.0;
+
+/// Under this, a boot cannot be timed, and is over before a resize could follow.
+pub const SHORTEST_BOOT_SECONDS: f64 = 3.0;
 
 pub fn boot_is_throttled(advice: &Advice) -> bool {
     advice.startup.is_some_and(|startup| {
@@ -107,6 +110,13 @@ pub(super) fn limit(case: &mut Case, constraints: &Constraints, policy_incomplet
         case.advice
             .explain(Field::CpuLimit, "treated as forced, because these metrics do not show quotas and LimitRanges");
     }
+}
+
+/// The cores that a boot takes when nothing holds it back: its work over its unthrottled length.
+pub fn boot_cores(advice: &Advice) -> Option<f64> {
+    let startup = advice.startup?;
+    let unthrottled = if boot_is_throttled(advice) { boot_seconds_under(advice, None) } else { startup.seconds };
+    Some(startup.cpu_seconds? / unthrottled?.max(SHORTEST_BOOT_SECONDS))
 }
 
 /// How long the boot would take under another limit. Only the time spent at the old limit shrinks.

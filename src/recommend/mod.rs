@@ -147,14 +147,17 @@ impl<'a> Case<'a> {
     }
 }
 
+/// CPU and memory as one number to rank by. On common machines a core comes with 4Gi.
+pub fn worth(cores: f64, bytes: f64) -> f64 {
+    cores + bytes / (4.0 * crate::model::quantity::GI)
+}
+
 /// Findings first, then the most that following the advice would free or add.
 pub fn worse_first(a: &Advice, b: &Advice) -> std::cmp::Ordering {
     let rank = |advice: &Advice| {
         let (current, advised): (Resources, Resources) = (advice.current, advice.outcome());
         let change = |field: Field| (advised[field].unwrap_or(0.0) - current[field].unwrap_or(0.0)).abs();
-        // A core is worth about as much as 4Gi.
-        let stake = f64::from(advice.replicas)
-            * (change(Field::CpuRequest) + change(Field::MemoryRequest) / (4.0 * crate::model::quantity::GI));
+        let stake = f64::from(advice.replicas) * worth(change(Field::CpuRequest), change(Field::MemoryRequest));
         let trouble = advice
             .findings
             .iter()

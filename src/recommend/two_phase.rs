@@ -12,8 +12,6 @@ use crate::policy::headroom;
 
 /// A boot is worth a size of its own at this multiple of the steady request, and this much above it.
 const WORTHWHILE: [(Resource, f64, f64); 2] = [(Resource::Cpu, 2.0, 0.1), (Resource::Memory, 1.25, 128.0 * MI)];
-/// Under this, the boot is over before a resize could follow.
-const SHORTEST_BOOT_SECONDS: f64 = 3.0;
 /// Added to the slowest boot before shrinking.
 const SETTLING_MARGIN: f64 = 1.2;
 
@@ -54,20 +52,20 @@ fn rollout_peak(steady: Claim, booting_pod: f64) -> f64 {
 fn size(case: &Case, constraints: &Constraints, guaranteed: bool) -> Option<TwoPhase> {
     let advice: &Advice = &case.advice;
     let (startup, steady, advised) = (advice.startup?, advice.steady?, advice.recommended?);
-    let (seconds, slowest) = (startup.seconds?, startup.slowest_seconds?);
-    if case.profile.finished_starts().next().is_none() || case.profile.crash_looping || slowest < SHORTEST_BOOT_SECONDS
+    let slowest = startup.slowest_seconds?;
+    if case.profile.finished_starts().next().is_none()
+        || case.profile.crash_looping
+        || slowest < cpu::SHORTEST_BOOT_SECONDS
     {
         return None;
     }
-    // Throttling stretches a boot; its unthrottled length is what it would take with no limit.
-    let unthrottled = if cpu::boot_is_throttled(advice) { cpu::boot_seconds_under(advice, None)? } else { seconds };
-    let wanted =
-        [startup.cpu_seconds? / unthrottled.max(SHORTEST_BOOT_SECONDS), startup.memory_peak_bytes.unwrap_or(0.0)];
+    let wanted = [cpu::boot_cores(advice)?, startup.memory_peak_bytes.unwrap_or(0.0)];
     let mut after = [advised.cpu_request_cores?, advised.memory_request_bytes?];
     if guaranteed {
         let least =
             constraints.min(Field::CpuRequest).as_ref().map_or(0.0, |min| min.0).max(case.sizing.cpu_request_floor);
-        after[0] = after[0].min(Resource::Cpu.round_up(2.0 * steady.cpu_peak_cores?).max(least));
+        after[0] =
+            after[0].min(Resource::Cpu.round_up(2.0 * Resource::Cpu.round_up(steady.cpu_peak_cores?)).max(least));
     }
     let mut boot = after;
     for (index, (resource, multiple, amount)) in WORTHWHILE.into_iter().enumerate() {

@@ -2,7 +2,7 @@
 
 use super::document::Document;
 use super::{Output, Records, or_dash};
-use crate::model::advice::{Advice, Analysis, Confidence, by_workload, pod_charge};
+use crate::model::advice::{Advice, Analysis, Confidence, request_totals};
 use crate::model::finding::{Severity, count, word};
 use crate::model::inventory::Status;
 use crate::model::resources::{Field, Resource};
@@ -35,27 +35,9 @@ pub fn flags(advice: &Advice) -> Vec<String> {
     flags
 }
 
-/// Requests over all running pods: now, and with the advice.
-pub fn totals<'a>(containers: impl IntoIterator<Item = &'a Advice>, resource: Resource) -> (f64, f64) {
-    let field = resource.request();
-    by_workload(containers).into_iter().fold((0.0, 0.0), |(now, advised), containers| {
-        let replicas = f64::from(containers.iter().map(|advice| advice.replicas).max().unwrap_or(0));
-        let charge = |value: &dyn Fn(&Advice) -> Option<f64>| replicas * pod_charge(containers.iter().copied(), value);
-        (now + charge(&|advice| advice.held()[field]), advised + charge(&|advice| advice.outcome()[field]))
-    })
-}
-
-/// For sums over many pods.
-pub fn total(resource: Resource, value: f64) -> String {
-    match resource {
-        Resource::Cpu if value.abs() >= 1.0 => format!("{value:.1} cores"),
-        _ => resource.readable(value),
-    }
-}
-
 pub fn total_change(resource: Resource, (now, advised): (f64, f64)) -> String {
     let share = if now > 0.0 { format!(" ({:+.0}%)", 100.0 * (advised / now - 1.0)) } else { String::new() };
-    format!("{} → {}{share}", total(resource, now), total(resource, advised))
+    format!("{} → {}{share}", resource.readable_total(now), resource.readable_total(advised))
 }
 
 impl Output for Analysis {
@@ -80,7 +62,8 @@ impl Output for Analysis {
             ["Container", "Boot", "CPU req", "CPU limit", "Mem req", "Mem limit", "Conf", "Findings"],
             self.containers.iter().map(row),
         );
-        let [cpu, memory] = Resource::ALL.map(|resource| total_change(resource, totals(&self.containers, resource)));
+        let [cpu, memory] =
+            Resource::ALL.map(|resource| total_change(resource, request_totals(&self.containers, resource)));
         let window = self
             .window
             .map(|window| format!(" over {} ({window})", readable_duration(window.seconds())))

@@ -2,12 +2,14 @@
 
 pub mod advice;
 pub mod audit;
+pub mod backtest;
 pub mod chart;
 pub mod doctor;
 pub mod document;
 pub mod explain;
 pub mod html;
 pub mod patch;
+pub mod weekly;
 
 use anyhow::Result;
 use serde::Serialize;

@@ -159,6 +159,7 @@ impl<'a> ContainerChart<'a> {
             .margin_top(6)
             .y_label_area_size(58)
             .x_label_area_size(if resource.is_none() { 40 } else { 6 });
+        builder.margin_bottom(if resource.is_none() { 6 } else { 0 });
         let mut chart = builder.build_cartesian_2d(0.0..at((right, 0.0)).0, 0.0..1.08 * top / y_unit)?;
         let x_label: &dyn Fn(&f64) -> String = if resource.is_none() { &tick } else { &|_| String::new() };
         let mut mesh = chart.configure_mesh();
@@ -215,7 +216,7 @@ impl<'a> ContainerChart<'a> {
             } else {
                 "no samples"
             };
-            area.draw_text(reason, &font(13), (76, 16))?;
+            area.draw_text(reason, &font(13), (470, 22))?;
         }
         Ok(())
     }

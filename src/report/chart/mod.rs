@@ -1,5 +1,6 @@
 //! Charts, drawn with plotters as SVG or PNG.
 
+pub mod bars;
 pub mod container;
 
 use std::sync::Once;

@@ -3,6 +3,8 @@
 //! Details wait in `<template>`s and charts stay compressed until they are opened, so that
 //! thousands of containers still load quickly.
 
+pub mod weekly;
+
 use std::io::Write;
 
 use anyhow::Result;
@@ -10,10 +12,10 @@ use base64::Engine;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use sha2::{Digest, Sha256};
 
-use super::advice::{FIELDS, advised_change, flags, total_change, totals};
+use super::advice::{FIELDS, advised_change, flags, total_change};
 use super::document::{Block, Document};
 use super::{explain, or_dash};
-use crate::model::advice::Advice;
+use crate::model::advice::{Advice, request_totals};
 use crate::model::finding::{Severity, count, word};
 use crate::model::profile::Start;
 use crate::model::resources::Resource;
@@ -119,22 +121,36 @@ pub fn namespace_link(cluster: Option<&str>, namespace: &str) -> Markup {
     html! { a href={ "#" (route(cluster, &[namespace])) } { @if let Some(cluster) = cluster { (cluster) ":" } (namespace) } }
 }
 
+/// The policy lets the page load nothing, and run no script but its own.
+fn head(title: &str) -> Markup {
+    let script_hash = base64::prelude::BASE64_STANDARD.encode(Sha256::digest(SCRIPT));
+    html! {
+        head {
+            meta charset="utf-8";
+            meta name="viewport" content="width=device-width, initial-scale=1";
+            meta http-equiv="Content-Security-Policy" content={ "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-" (script_hash) "'" };
+            link rel="icon" href="data:,";
+            title { (title) }
+            style { (PreEscaped(STYLE)) }
+        }
+    }
+}
+
+/// A page of a few charts and a document, with nothing to click.
+pub fn plain_page(title: &str, svgs: &[String], document: &Document) -> String {
+    let charts = html! { div.charts { @for svg in svgs { figure { (PreEscaped(svg)) } } } };
+    html! { (DOCTYPE) html lang="en" { (head(title)) body { h1 { (title) } (charts) (blocks(document)) } } }
+        .into_string()
+}
+
 impl Page<'_> {
     pub fn render(&self) -> String {
-        let script_hash = base64::prelude::BASE64_STANDARD.encode(Sha256::digest(SCRIPT));
         let all = || self.entries.iter().map(|entry| entry.advice);
         let serious = all().filter(|advice| advice.severity() > Some(Severity::Info)).count();
         html! {
             (DOCTYPE)
             html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    meta http-equiv="Content-Security-Policy" content={ "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-" (script_hash) "'" };
-                    link rel="icon" href="data:,";
-                    title { (self.title) }
-                    style { (PreEscaped(STYLE)) }
-                }
+                (head(self.title))
                 body {
                     header {
                         h1 { a href="#" { (self.title) } }
@@ -144,7 +160,7 @@ impl Page<'_> {
                     section #fleet {
                         div.cards {
                             @for resource in Resource::ALL {
-                                div { span.muted { "Requests for " (resource.title()) ", with the advice" } strong { (total_change(resource, totals(all(), resource))) } }
+                                div { span.muted { "Requests for " (resource.title()) ", with the advice" } strong { (total_change(resource, request_totals(all(), resource))) } }
                             }
                             div { span.muted { "Need attention" } strong { (serious) " of " (count(self.entries.len(), "container")) } }
                         }
@@ -179,7 +195,7 @@ impl Page<'_> {
                     td data-sort=(containers.len()) { (containers.len()) }
                     td data-sort=(serious) { (serious) }
                     @for resource in Resource::ALL {
-                        @let sums = totals(containers.iter().copied(), resource);
+                        @let sums = request_totals(containers.iter().copied(), resource);
                         td data-sort=(sums.0 - sums.1) { (total_change(resource, sums)) }
                     }
                 }

@@ -1,0 +1,81 @@
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::folder::FolderArgs;
+use super::pipeline::{self, Detail, Profiles};
+use super::source::SourceArgs;
+use super::{Context, FormatArg, Outcome};
+use crate::backtest::{self, peers};
+use crate::model::time::{self, MINUTE, Window};
+use crate::report::{Format, Output, html};
+use crate::{profile, recommend};
+
+const SHORTEST_PART: f64 = 10.0 * MINUTE;
+
+#[derive(Args)]
+pub struct Backtest {
+    /// Where advice ends and the replay begins [default: the middle of the window]
+    #[arg(long, value_name = "TIME", value_parser = time::parse_time)]
+    split: Option<f64>,
+    #[command(flatten)]
+    format: FormatArg,
+    #[command(flatten)]
+    folder: FolderArgs,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+impl Backtest {
+    pub fn run(self, context: &Context) -> Result<Outcome> {
+        let settings = self.source.settings(context);
+        let mut source = self.source.open(context, self.source.selection(context))?;
+        let whole = source.window();
+        let split = self.split.unwrap_or(whole.halves()[0].end);
+        let parts = [Window::new(whole.start, split), Window::new(split, whole.end)];
+        ensure!(
+            parts.iter().all(|part| part.seconds() >= SHORTEST_PART),
+            "{whole} is too short to split there: each part needs ten minutes, so give a longer --window"
+        );
+
+        let (mut earlier, mut later, mut rivals) = (Profiles::default(), Profiles::default(), Vec::new());
+        pipeline::each_shard(&mut source, &[split], |shard| {
+            let advise = || {
+                let first = shard.within(parts[0])?;
+                let workloads = earlier.add(&first, &settings, Detail::default())?;
+                let containers = workloads
+                    .iter()
+                    .flat_map(|workload| workload.containers.iter().map(move |profile| (workload, profile)));
+                rivals.extend(containers.zip(profile::usage::moments(&first)?).map(
+                    |((workload, profile), moments)| {
+                        [peers::krr(&moments, profile, workload), peers::vpa(&moments, profile, workload, split)]
+                    },
+                ));
+                anyhow::Ok(())
+            };
+            let (advised, replayed) =
+                rayon::join(advise, || later.add(&shard.within(parts[1])?, &settings, Detail::USAGE).map(drop));
+            advised.and(replayed)
+        })?;
+        let advised: Vec<_> = earlier.0.iter().flat_map(|namespace| recommend::advise(namespace, &settings)).collect();
+        let result = backtest::replay(&advised.iter().zip(rivals).collect::<Vec<_>>(), &later.0, parts);
+        let has_advice = result.strategies.iter().any(|score| score.name == "bootfit" && score.advised > 0);
+        ensure!(
+            has_advice,
+            "no container was measured from {} and ran after it, so there is nothing to replay: give a --window that the data fills",
+            parts[0]
+        );
+
+        if let Some(mut folder) = self.folder.create()? {
+            let svgs = result
+                .charts()
+                .iter()
+                .map(|(name, chart)| folder.add_chart(name, chart))
+                .collect::<Result<Vec<_>>>()?;
+            folder.add("backtest.json", &result.render(Format::Json)?)?;
+            folder.add("index.html", &html::plain_page("bootfit backtest", &svgs, &result.document()))?;
+            folder.commit()?;
+        }
+        self.format.print(context, &result)?;
+        Ok(Outcome::Done)
+    }
+}
