@@ -196,5 +196,10 @@ fn throttled_starts(later: &Profile, limit: Option<f64>) -> usize {
         (start.throttled_ratio >= Some(BOOT_THROTTLED) && start.cpu_limit_cores >= Some(limit))
             || (start.cpu_peak_cores > Some(limit) && start.cpu_limit_cores != Some(limit))
     };
-    later.starts.iter().filter(is_throttled).filter(|start| start.cpu_seconds >= Some(NOTICEABLE_SECONDS * limit)).count()
+    later
+        .starts
+        .iter()
+        .filter(is_throttled)
+        .filter(|start| start.cpu_seconds >= Some(NOTICEABLE_SECONDS * limit))
+        .count()
 }

@@ -11,7 +11,13 @@ use crate::model::finding::count;
 const WORKLOADS_SHOWN: usize = 25;
 
 fn name(score: &Score) -> String {
-    let note = if score.advised == 0 { " (no advice)" } else if score.emulated { " (emulated)" } else { "" };
+    let note = if score.advised == 0 {
+        " (no advice)"
+    } else if score.emulated {
+        " (emulated)"
+    } else {
+        ""
+    };
     format!("{}{note}", score.name)
 }
 

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use regex::Regex;
 use kube_cel::KubeCelExt;
 use kube_cel::cel::{self, ExecutionError};
+use regex::Regex;
 use serde_json::{Value, json};
 
 use super::probe::{self, KINDS};
@@ -38,19 +38,27 @@ fn parse(item: &Value) -> Result<cel::parser::Expression, String> {
         return Err("an expression is too long or too deeply nested".to_owned());
     }
     // The parser panics on some malformed text.
-    let parsed =
-        std::panic::catch_unwind(|| cel::parser::Parser::default().enable_optional_syntax(true).parse(&with_optional_indexes(text)).ok());
+    let parsed = std::panic::catch_unwind(|| {
+        cel::parser::Parser::default().enable_optional_syntax(true).parse(&with_optional_indexes(text)).ok()
+    });
     parsed.ok().flatten().ok_or_else(|| "an expression is not valid CEL".to_owned())
 }
 
 /// Spells `a.?b.c` as `a[?'b'][?'c']`. They mean the same, but the evaluator gets the first wrong for a missing key.
 fn with_optional_indexes(text: &str) -> Cow<'_, str> {
-    static STRING_OR_CHAIN: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(\.\?\w+(?:\s*\.\??\w+\(?)*)"#).expect("the pattern is valid"));
+    static STRING_OR_CHAIN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(\.\?\w+(?:\s*\.\??\w+\(?)*)"#).expect("the pattern is valid")
+    });
     STRING_OR_CHAIN.replace_all(text, |found: &regex::Captures| match found.get(1) {
         None => found[0].to_owned(),
         Some(chain) => {
-            let step = |step: &str| if step.ends_with('(') { format!(".{step}") } else { format!("[?'{}']", step.trim().trim_start_matches('?')) };
+            let step = |step: &str| {
+                if step.ends_with('(') {
+                    format!(".{step}")
+                } else {
+                    format!("[?'{}']", step.trim().trim_start_matches('?'))
+                }
+            };
             chain.as_str().split('.').skip(1).map(step).collect()
         }
     })

@@ -58,7 +58,8 @@ impl Chart for Bars {
                     .filter(|longest| *longest > 0.0)
                     .unwrap_or(1.0);
             let mut chart = ChartBuilder::on(&area)
-                .margin_left(8).margin_bottom(6)
+                .margin_left(8)
+                .margin_bottom(6)
                 .margin_right(12)
                 .x_label_area_size(FOOT_PIXELS - 6)
                 .build_cartesian_2d(0.0..1.3 * longest, 0.0..height)?;

@@ -16,7 +16,7 @@ use super::connection::{Connection, Request};
 use super::failure::Failure;
 use super::query::{Query, Read, Rollup};
 use super::remote_read::{self, Decoder};
-use super::series::{Labels, Series, Timeline};
+use super::series::{Labels, Sample, Series, Timeline};
 use crate::model::time::{HOUR, MINUTE, Window};
 
 /// With the back-off, about 25 seconds.
@@ -34,6 +34,13 @@ pub enum Protocol {
     Remote,
     /// The query API only
     Promql,
+}
+
+#[derive(Default)]
+pub struct RolledUp {
+    /// Each with the index of its rollup.
+    pub points: Vec<(usize, Series)>,
+    pub raw: Option<Vec<Series>>,
 }
 
 pub struct Client {
@@ -157,24 +164,33 @@ impl Client {
         Ok(found)
     }
 
-    /// Rollups of the same series at each multiple of `step` in the read's window, each with its index.
-    pub async fn rollups(&self, read: Read, rollups: &[Rollup], step: f64) -> Result<Vec<(usize, Series)>> {
-        let longest = rollups.iter().map(|rollup| rollup.range).fold(0.0, f64::max);
-        let raw = [Read { window: Window::new(read.window.start - longest, read.window.end), ..read.clone() }];
-        let reduce = |_, series: &Series| {
-            let points = rollups.iter().map(|rollup| rollup.apply(&series.samples, read.window, step));
-            Some(
-                points.map(|samples| Series { labels: series.labels.clone(), samples }).enumerate().collect::<Vec<_>>(),
-            )
+    /// Rollups of the same series at each multiple of `step` in `grid`. Remote read brings the raw samples
+    /// of the read's whole window anyway, so it also gives those that `keep` picks from each series.
+    pub async fn rollups(
+        &self,
+        read: Read,
+        rollups: &[Rollup],
+        (grid, step): (Window, f64),
+        keep: &(impl Fn(&[Sample]) -> Vec<Sample> + Sync),
+    ) -> Result<RolledUp> {
+        let reduce = |_, Series { labels, samples }: &Series| {
+            let series = |samples| Series { labels: labels.clone(), samples };
+            let points = rollups.iter().map(|rollup| series(rollup.apply(samples, grid, step)));
+            Some((points.enumerate().collect::<Vec<_>>(), series(keep(samples.inside(read.window)))))
         };
         if read.names.is_empty() {
-            return Ok(Vec::new());
-        } else if let Some(found) = self.remote_if_possible(&raw, &reduce).await? {
-            return Ok(found.into_iter().flatten().collect());
+            return Ok(RolledUp::default());
+        } else if let Some(found) = self.remote_if_possible(std::slice::from_ref(&read), &reduce).await? {
+            let (points, raw): (Vec<_>, Vec<_>) = found.into_iter().unzip();
+            return Ok(RolledUp { points: points.into_iter().flatten().collect(), raw: Some(raw) });
         }
+        let read = Read { window: grid, ..read };
         let each = rollups.iter().map(|rollup| self.evaluate(rollup.query, Some(rollup.range), read.clone(), step));
         let found = try_join_all(each.collect::<Vec<_>>()).await?.into_iter().enumerate();
-        Ok(found.flat_map(|(index, found)| found.into_iter().map(move |series| (index, series))).collect())
+        Ok(RolledUp {
+            points: found.flat_map(|(index, found)| found.into_iter().map(move |series| (index, series))).collect(),
+            raw: None,
+        })
     }
 
     /// Has the server evaluate a query at each multiple of `step`.

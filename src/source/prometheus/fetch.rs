@@ -10,7 +10,7 @@ use super::catalog::PodEntry;
 use super::client::Client;
 use super::layout::{Layout, Place, Scope};
 use super::query::{self, Query, Read, Rollup};
-use super::series::{Sample, Timeline};
+use super::series::{Sample, Timeline, tidy};
 use super::store::{Family, PodSeries, Store, Track};
 use crate::model::inventory::{Pod, Workload};
 use crate::model::resources::Resource;
@@ -24,6 +24,12 @@ const STEPS: [f64; 7] = [67.0, 127.0, 337.0, 487.0, 787.0, 1087.0, 1387.0];
 const PODS_PER_READ: usize = 200;
 /// Room for scrapes that come late, and for kube-state-metrics to notice a change.
 const SLACK: f64 = 2.0 * MINUTE;
+
+/// The status of a starting pod is read for this long, and further only if it is not Ready by then.
+const USUALLY_READY: f64 = 4.0 * MINUTE;
+
+/// Events this close share a read. Longer brings more needless samples, shorter more requests.
+const BATCH_SECONDS: f64 = 90.0 * MINUTE;
 
 pub struct Fetch<'a> {
     pub client: &'a Client,
@@ -58,14 +64,14 @@ impl Fetch<'_> {
     /// The series, and the step of their rollups.
     pub async fn shard(&self, pods: &[&PodEntry]) -> Result<(Store, f64)> {
         let (mut store, window, step) = (Store::default(), self.layout.window, self.step(pods.len()));
-        let (mut everyone, mut zooms) = (vec![window], Vec::new());
+        let (mut everyone, mut zooms, mut has_usage) = (vec![window], Vec::new(), false);
         if window.seconds() > HOUR {
             let grid = Window::new((window.start / step + 1.0).ceil() * step, (window.end / step).floor() * step);
-            self.scan(pods, grid, step, &mut store).await?;
             everyone =
                 vec![Window::new(window.start, grid.start - step + SLACK), Window::new(grid.end - SLACK, window.end)];
             everyone
                 .extend(self.cuts.iter().filter_map(|cut| Window::new(cut - 2.0 * SLACK, cut + SLACK).overlap(window)));
+            has_usage = self.scan(pods, (grid, step), &everyone, &mut store).await?;
             zooms = self.batch(pods, &store, step);
         }
         for pods in names(pods, |_| true).chunks(PODS_PER_READ) {
@@ -75,7 +81,7 @@ impl Fetch<'_> {
                     .map(|&window| Zoom { pods: pods.to_vec(), event: Event { window, kind: Kind::Anything } }),
             );
         }
-        self.zoom(&zooms, &mut store).await?;
+        self.zoom(&zooms, has_usage, &mut store).await?;
         self.follow_up(&mut store).await?;
         Ok((store, step))
     }
@@ -88,12 +94,20 @@ impl Fetch<'_> {
         STEPS.into_iter().find(fits).unwrap_or(STEPS[STEPS.len() - 1])
     }
 
-    async fn scan(&self, pods: &[&PodEntry], grid: Window, step: f64, store: &mut Store) -> Result<()> {
+    /// True when it brought the raw CPU and memory samples that the zooms would, those in `everyone` included.
+    async fn scan(
+        &self,
+        pods: &[&PodEntry],
+        (grid, step): (Window, f64),
+        everyone: &[Window],
+        store: &mut Store,
+    ) -> Result<bool> {
         let spacing = self.layout.spacing;
         let minute = (MINUTE + spacing).max(2.0 * spacing + 15.0).round();
         let rollup = |query: &'static Query, range, family| (Rollup { query, range }, family);
         let mut cpu = vec![rollup(&query::CPU_RATE, minute, Family::CpuRate)];
-        if pods.iter().any(|pod| pod.lacks_ids) {
+        let lacks_ids = pods.iter().any(|pod| pod.lacks_ids);
+        if lacks_ids {
             cpu.push(rollup(&query::CPU_RESETS, step + minute, Family::CpuResets));
         }
         let memory = vec![
@@ -112,23 +126,29 @@ impl Fetch<'_> {
         let mut reads = Vec::new();
         for (scope, pods, rollups) in scans {
             let (rollups, families): (Vec<Rollup>, Vec<Family>) = rollups.into_iter().unzip();
-            for read in scope
-                .iter()
-                .flat_map(|scope| pods.chunks(PODS_PER_READ).map(|pods| scope.read(rollups[0].query, pods, grid)))
-            {
+            // Without ids, a start can be anywhere in a series, so its edges are not enough.
+            let is_usage = matches!(families[0], Family::CpuRate | Family::MemorySample) && !lacks_ids;
+            let keep = move |samples: &[Sample]| if is_usage { edges(samples, step, everyone) } else { Vec::new() };
+            for read in scope.iter().flat_map(|scope| {
+                pods.chunks(PODS_PER_READ).map(|pods| scope.read(rollups[0].query, pods, self.layout.window))
+            }) {
                 let (rollups, families) = (rollups.clone(), families.clone());
-                reads.push(async move { anyhow::Ok((families, self.client.rollups(read, &rollups, step).await?)) });
+                reads.push(async move {
+                    anyhow::Ok((families, is_usage, self.client.rollups(read, &rollups, (grid, step), &keep).await?))
+                });
             }
         }
-        for (families, found) in futures::future::try_join_all(reads).await? {
-            found.into_iter().for_each(|(index, series)| store.add(families[index], series));
+        let mut has_usage = !lacks_ids;
+        for (families, is_usage, found) in futures::future::try_join_all(reads).await? {
+            found.points.into_iter().for_each(|(index, series)| store.add(families[index], series));
+            has_usage &= !is_usage || found.raw.is_some();
+            store.add_raw(found.raw.unwrap_or_default());
         }
-        Ok(())
+        Ok(has_usage)
     }
 
     /// Joins events that are close in time into one read each, since every request has a fixed cost.
     fn batch(&self, pods: &[&PodEntry], store: &Store, step: f64) -> Vec<Zoom> {
-        let reach = if self.client.uses_remote_read() { 30.0 * MINUTE } else { HOUR };
         let starts_are_listed = self.place.state.is_some() && self.layout.has("kube_pod_container_state_started");
         let mut events: Vec<(Event, &String)> = Vec::new();
         for (pod, series) in pods.iter().filter_map(|pod| Some((pod, store.pods.get(&pod.name)?))) {
@@ -149,7 +169,7 @@ impl Fetch<'_> {
         let mut zooms: Vec<Zoom> = Vec::new();
         for (event, pod) in events {
             let has_room = |zoom: &&mut Zoom| {
-                let is_near = event.window.start - zoom.event.window.start <= reach;
+                let is_near = event.window.start - zoom.event.window.start <= BATCH_SECONDS;
                 is_near && kind(&event) == (zoom.event.kind, false) && zoom.pods.len() < PODS_PER_READ
             };
             match zooms.last_mut().filter(has_room) {
@@ -163,8 +183,10 @@ impl Fetch<'_> {
         zooms
     }
 
-    async fn zoom(&self, zooms: &[Zoom], store: &mut Store) -> Result<()> {
+    async fn zoom(&self, zooms: &[Zoom], has_usage: bool, store: &mut Store) -> Result<()> {
         let Place { cadvisor, state, jvm, coroot, .. } = self.place;
+        let known: &[&str] = if has_usage { &["cpu_usage_seconds_total", "working_set_bytes"] } else { &[] };
+        let pod_start: &[&str] = if self.layout.state_labels.contains("uid") { &["kube_pod_start_time"] } else { &[] };
         let mut reads = Vec::new();
         for Zoom { pods, event } in zooms {
             let read = |scope: &Scope, query: &Query| scope.read(query, pods, event.window);
@@ -173,20 +195,33 @@ impl Fetch<'_> {
                     read(cadvisor, &query::CONTAINER_DETAIL),
                     state.as_ref().map(|state| read(state, &query::POD_DETAIL)),
                 ),
-                Kind::Start => (
-                    read(cadvisor, &query::CONTAINER_DETAIL).without(&["oom_events_total", "start_time_seconds"]),
-                    state.as_ref().map(|state| {
-                        read(state, &query::POD_DETAIL).without(&["restarts_total", "_reason", "_timestamp"])
-                    }),
-                ),
-                Kind::End => (
-                    read(cadvisor, &query::CONTAINER_END),
-                    state
-                        .as_ref()
-                        .filter(|_| !self.cuts.is_empty())
-                        .map(|state| read(state, &query::RESOURCES).without(&["limits"])),
-                ),
+                Kind::Start => {
+                    let early = Window::new(
+                        event.window.start,
+                        (event.window.end - YOUNG_SECONDS + USUALLY_READY)
+                            .max(event.window.start + YOUNG_SECONDS / 2.0)
+                            .min(event.window.end),
+                    );
+                    let status = |state: &Scope| {
+                        state
+                            .read(&query::POD_DETAIL, pods, early)
+                            .without(&["restarts_total", "_reason", "_timestamp"])
+                            .without(pod_start)
+                    };
+                    (
+                        read(cadvisor, &query::CONTAINER_DETAIL).without(&["oom_events_total", "start_time_seconds"]),
+                        state.as_ref().map(status),
+                    )
+                }
+                Kind::End => {
+                    let requests = |state| read(state, &query::RESOURCES).without(&["limits"]);
+                    (
+                        read(cadvisor, &query::CONTAINER_END),
+                        state.as_ref().filter(|_| !self.cuts.is_empty()).map(requests),
+                    )
+                }
             };
+            let usage = usage.without(known);
             reads.extend(
                 [Some(usage), status, state.is_none().then(|| read(cadvisor, &query::CONTAINER_LIMITS))]
                     .into_iter()
@@ -198,7 +233,7 @@ impl Fetch<'_> {
         Ok(())
     }
 
-    /// Reads a series whole where it changed between two zooms.
+    /// Reads a series whole where it changed between two zooms, and the status of pods that are slow to turn Ready.
     async fn follow_up(&self, store: &mut Store) -> Result<()> {
         let mut reads = Vec::new();
         for (pod, series) in store.pods.iter().collect::<BTreeMap<_, _>>() {
@@ -211,6 +246,22 @@ impl Fetch<'_> {
             if let Some(window) = hull(cgroups.filter_map(|(_, track)| unseen_change(&kills_from_zero(track)))) {
                 reads.push(self.place.cadvisor.read(&query::CHILD_KILLS, pod, window));
             }
+            let was_cut_short = |track: &Track| {
+                let ready = track.get(Family::Ready);
+                let first_read = ready.chunk_by(|a, b| b.0 - a.0 < 5.0 * MINUTE).next()?;
+                first_read.span().filter(|span| {
+                    span.seconds() < YOUNG_SECONDS
+                        && first_read.iter().all(|sample| sample.1 == 0.0)
+                        && track.get(Family::Restarts).inside(*span).is_empty()
+                })
+            };
+            let unready =
+                hull(series.values().flat_map(|container| container.states.values()).filter_map(was_cut_short));
+            let rest = unready
+                .and_then(|span| Window::new(span.end, span.start + YOUNG_SECONDS + SLACK).overlap(self.layout.window));
+            reads.extend(
+                self.place.state.as_ref().zip(rest).map(|(scope, window)| scope.read(&query::POD_DETAIL, pod, window)),
+            );
             let families = Resource::ALL.map(|resource| [Family::Request(resource), Family::Limit(resource)]).concat();
             let states = series.values().flat_map(|container| container.states.values());
             let resized =
@@ -248,6 +299,16 @@ impl Fetch<'_> {
 
 fn names(pods: &[&PodEntry], wanted: impl Fn(&PodEntry) -> bool) -> Vec<String> {
     pods.iter().filter(|pod| wanted(pod)).map(|pod| pod.name.clone()).collect()
+}
+
+/// The samples at the start and the end of each unbroken run, and those in `windows`.
+fn edges(samples: &[Sample], step: f64, windows: &[Window]) -> Vec<Sample> {
+    let runs = samples.chunk_by(|a, b| b.0 - a.0 < step).filter_map(Timeline::span);
+    let own = runs.flat_map(|run| [Window::new(run.start, run.start + YOUNG_SECONDS), Window::ending(run.end, SLACK)]);
+    let mut kept: Vec<Sample> =
+        own.chain(windows.iter().copied()).flat_map(|window| samples.inside(window)).copied().collect();
+    tidy(&mut kept);
+    kept
 }
 
 fn hull(windows: impl Iterator<Item = Window>) -> Option<Window> {
