@@ -31,7 +31,7 @@ impl Analyze {
         let mut source = self.source.open(context, self.source.selection(context))?;
         let mut profiles =
             Profiles::read(&mut source, &settings, Detail { traces: self.folder.is_wanted(), usage: false })?;
-        self.policies.apply(&self.policies.read(&self.source, context)?, &mut profiles);
+        self.policies.apply(&self.policies.read(&self.source, context)?, &mut profiles)?;
         let (advised, window) = (profiles.advise(&settings), source.window());
         let analysis = pipeline::analysis(&advised, window);
         if let Some(mut folder) = self.folder.create()? {
@@ -46,7 +46,7 @@ impl Analyze {
             folder.commit()?;
         }
         self.format.print(context, &analysis)?;
-        let existing = analysis.containers.iter().filter(|advice| advice.status != Status::Deleted);
-        Ok(self.gate.judge(context, existing.filter_map(Advice::severity).max()))
+        let counts = |advice: &&Advice| advice.status != Status::Deleted && !settings.of(advice).ignore;
+        Ok(self.gate.judge(context, analysis.containers.iter().filter(counts).filter_map(Advice::severity).max()))
     }
 }

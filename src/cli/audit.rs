@@ -6,7 +6,7 @@ use clap::Args;
 use super::pipeline::Profiles;
 use super::source::SourceArgs;
 use super::{Context, Gate, Outcome, policies, print};
-use crate::manifest::rewrite::{self, State};
+use crate::manifest::rewrite::{self, Layer, State};
 use crate::manifest::workspace::{self, Workspace};
 use crate::manifest::{helm, inspect, kustomize, patch};
 use crate::model::advice::{Advice, SCHEMA};
@@ -59,6 +59,11 @@ impl Audit {
             Some(AuditFormat::Sarif) => serde_json::to_string_pretty(&report.sarif())? + "\n",
             chosen => report.render(super::common_format(chosen, context))?,
         })?;
+        if !self.live && report.fixes.iter().any(|fix| fix.state == State::Edited && fix.layer == Layer::LimitRange) {
+            crate::say(format_args!(
+                "warning: admission rules outside these files were not seen: check with --live before applying the LimitRange"
+            ));
+        }
         // With no files there is nothing to rewrite, so nothing is held back.
         let is_held = !self.paths.is_empty()
             && report.fixes.iter().any(|fix| {
@@ -87,6 +92,7 @@ impl Audit {
         } else {
             Profiles::default()
         };
+        policies::ensure_one_cluster(profiles.0.iter().map(|profile| &profile.namespace.cluster))?;
         let mut objects = kustomize::objects(workspace);
         let in_files = objects.len();
         let values = helm::all(workspace, &mut objects, &context.config.helm);

@@ -21,7 +21,7 @@ const MAX_BYTES: u64 = 4 << 20;
 /// Top-level keys are the flags of the same name. Paths are relative to the file.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[schemars(!default)]
+#[schemars(!default, extend("required" = []))]
 pub struct Config {
     pub prometheus: Option<String>,
     pub service: Option<String>,
@@ -58,7 +58,7 @@ pub struct Config {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[schemars(!default)]
+#[schemars(!default, extend("required" = []))]
 pub struct PatchConfig {
     pub min_confidence: Option<Confidence>,
     pub remove_cpu_limits: bool,

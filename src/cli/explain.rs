@@ -40,7 +40,7 @@ impl Explain {
         let mut source = self.source.open(context, Selection { cluster, namespaces: vec![namespace.to_owned()] })?;
         let settings = self.source.settings(context);
         let mut profiles = Profiles::read(&mut source, &settings, Default::default())?;
-        self.policies.apply(&self.policies.read(&self.source, context)?, &mut profiles);
+        self.policies.apply(&self.policies.read(&self.source, context)?, &mut profiles)?;
         let mut advised = profiles.advise(&settings);
 
         let names: std::collections::BTreeSet<&str> =

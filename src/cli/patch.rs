@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 
-use super::pipeline::Profiles;
+use super::pipeline::{self, Profiles};
 use super::policies::PolicyArgs;
 use super::source::SourceArgs;
 use super::{Context, FormatArg, Outcome, Usage, print};
@@ -115,7 +115,7 @@ impl Patch {
         let Some(path) = self.advice.as_ref().filter(|_| !self.source.is_typed(context)) else {
             let mut profiles =
                 Profiles::read(&mut self.source.open(context, selection)?, settings, Default::default())?;
-            self.policies.apply(inventory, &mut profiles);
+            self.policies.apply(inventory, &mut profiles)?;
             return Ok(profiles.advise(settings).into_iter().map(|(advice, _)| advice).collect());
         };
         let mut advised = read_advice(path)?;
@@ -129,6 +129,8 @@ impl Patch {
             path.display(),
             selection.namespaces.join(", ")
         );
+        self.policies.check_clusters(advised.iter().map(|advice| &advice.cluster))?;
+        pipeline::warn_of_idle_overrides(settings, advised.iter());
         Ok(advised)
     }
 }

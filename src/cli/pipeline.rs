@@ -1,5 +1,7 @@
 //! Source, then profile, then recommend: the path that most commands share.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -8,7 +10,8 @@ use crate::model::profile::{NamespaceProfile, Profile, WorkloadProfile};
 use crate::model::settings::Settings;
 use crate::model::shard::Shard;
 use crate::model::time::Window;
-use crate::source::Source;
+use crate::report::document::printable;
+use crate::source::{Source, suggest};
 use crate::{profile, recommend};
 
 /// Reads with a progress bar, which shows only on a terminal.
@@ -17,7 +20,7 @@ pub fn each_shard(source: &mut Source, cuts: &[f64], mut consume: impl FnMut(Sha
     let bar = ProgressBar::new(1000).with_style(style).with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(std::time::Duration::from_millis(200));
     source.read(cuts, |shard, done| {
-        bar.set_message(crate::report::document::printable(&shard.namespace.name));
+        bar.set_message(printable(&shard.namespace.name));
         bar.set_position((done * 1000.0) as u64);
         consume(shard)
     })
@@ -74,7 +77,25 @@ impl Profiles {
             all.extend(recommend::advise(namespace, settings).into_iter().zip(profiles));
         }
         all.sort_by(|a, b| recommend::worse_first(&a.0, &b.0));
+        warn_of_idle_overrides(settings, all.iter().map(|(advice, _)| advice));
         all
+    }
+}
+
+/// A mistyped name would silently undo an opt-out. Names far from all that were read may just be out of scope.
+pub fn warn_of_idle_overrides<'a>(settings: &Settings, advised: impl Iterator<Item = &'a Advice>) {
+    let levels = |Advice { namespace, workload, container, .. }: &Advice| {
+        [namespace.clone(), format!("{namespace}/{workload}"), format!("{namespace}/{workload}/{container}")]
+    };
+    let names: HashSet<String> = advised.filter(|_| !settings.overrides.is_empty()).flat_map(levels).collect();
+    for key in settings.overrides.keys().filter(|key| !names.contains(*key)) {
+        let namespace = key.split('/').next().unwrap_or_default();
+        if names.iter().any(|name| strsim::osa_distance(name, namespace) <= 1) {
+            let peers = names.iter().filter(|name| name.matches('/').count() == key.matches('/').count());
+            let warning =
+                format!("warning: override {key:?} matches nothing: {}", suggest(key, peers.map(String::as_str)));
+            crate::say(format_args!("{}", printable(&warning)));
+        }
     }
 }
 

@@ -1,8 +1,9 @@
 //! The arguments that add a cluster's or a tree's policies to what metrics show.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 
 use super::Context;
@@ -32,6 +33,17 @@ pub fn of_listing(listing: &Listing) -> Inventory {
     Inventory { incomplete: !listing.forbidden.is_empty(), ..Inventory::of(&sources, &[], false) }
 }
 
+/// One cluster's policies say nothing about another's.
+pub fn ensure_one_cluster<'a>(clusters: impl Iterator<Item = &'a Option<String>>) -> Result<()> {
+    let names = Vec::from_iter(clusters.flatten().map(String::as_str).collect::<BTreeSet<_>>());
+    ensure!(
+        names.len() <= 1,
+        "policies belong to one cluster, and the data holds several ({}): choose it with --cluster",
+        names.join(", ")
+    );
+    Ok(())
+}
+
 impl PolicyArgs {
     /// Policies that cannot all be read are an error, since advice would take their absence for permission.
     pub fn read(&self, source: &SourceArgs, context: &Context) -> Result<Inventory> {
@@ -48,18 +60,24 @@ impl PolicyArgs {
         }
         if !self.policies.is_empty() {
             let mut workspace = Workspace::open(&self.policies)?;
+            let objects = kustomize::objects(&mut workspace);
             if let Some((_, problem)) = patch::problems(&workspace).next() {
                 bail!("{}: {}", problem.location, problem.reason);
             }
-            let objects = kustomize::objects(&mut workspace);
             inventory.entries.extend(Inventory::of(&inspect::sources(&workspace, &objects), &[], false).entries);
         }
         Ok(inventory)
     }
 
-    pub fn apply(&self, inventory: &Inventory, profiles: &mut Profiles) {
+    pub fn check_clusters<'a>(&self, clusters: impl Iterator<Item = &'a Option<String>>) -> Result<()> {
+        if self.live { ensure_one_cluster(clusters) } else { Ok(()) }
+    }
+
+    pub fn apply(&self, inventory: &Inventory, profiles: &mut Profiles) -> Result<()> {
+        self.check_clusters(profiles.0.iter().map(|profile| &profile.namespace.cluster))?;
         for namespace in profiles.0.iter_mut().map(|profile| &mut profile.namespace) {
             inventory.extend_policy(&namespace.name, &mut namespace.policy, self.live);
         }
+        Ok(())
     }
 }

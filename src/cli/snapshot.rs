@@ -1,7 +1,7 @@
 use std::io::BufWriter;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::source::SourceArgs;
@@ -9,7 +9,7 @@ use super::{Context, Outcome, pipeline};
 use crate::files::{self, Staged};
 use crate::model::finding::count;
 use crate::model::time::DAY;
-use crate::source::snapshot::Writer;
+use crate::source::snapshot::{self, Writer};
 
 #[derive(Args)]
 pub struct Snapshot {
@@ -21,6 +21,13 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn run(self, context: &Context) -> Result<Outcome> {
+        let is_other_file = self.file.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
+            && snapshot::Snapshot::open(&self.file).is_err();
+        ensure!(
+            !is_other_file,
+            "{} exists and is no snapshot that this bootfit reads: give another name, or remove it first",
+            self.file.display()
+        );
         let mut source = self.source.open(context, self.source.selection(context))?;
         let window = source.window();
         // Where `backtest` and `report` will cut it: in half, and at whole weeks from the end.

@@ -228,12 +228,7 @@ impl SourceArgs {
             headers: args.header.clone(),
             tenant: args.tenant.clone().or(file.tenant.clone()),
         };
-        if access.token.is_none()
-            && access.token_file.is_none()
-            && access.username.is_none()
-            && access.aws_region.is_none()
-            && !access.google
-        {
+        if !access.has_login() {
             (access.token_file, access.username) = (file.token_file.clone(), file.username.clone());
             (access.aws_region, access.google) = (file.aws_region.clone(), file.google_auth);
         }

@@ -274,7 +274,13 @@ fn values_file(workspace: &mut Workspace, objects: &[Object], file: usize) -> Va
             values.has_variants =
                 siblings.filter(|name| name.contains("values") && !name.ends_with(".json")).count() > 1;
         }
-        (Some(own), _) => values.defaults = Defaults::At(Place::root(own, 0)),
+        (Some(own), _) => {
+            // These values can set a block that so far only the chart's own have.
+            let defaults = Place::root(own, 0);
+            find_blocks(workspace.get(&defaults), &mut Path::default(), &mut values.blocks);
+            values.blocks = Vec::from_iter(indexmap::IndexSet::<Path>::from_iter(values.blocks));
+            values.defaults = Defaults::At(defaults);
+        }
         _ => {}
     }
     values

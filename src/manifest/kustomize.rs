@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::object::{Form, Layer, Object, Stage};
 use super::workspace::{Place, Workspace, is_kustomization, walk};
+use super::yaml::Refusal;
 use crate::model::json::{list, pairs, text, word};
 
 const MAX_DEPTH: usize = 32;
@@ -135,6 +136,10 @@ impl Builder<'_> {
         *self.builds.entry(file).or_default() += 1;
         self.budget = self.budget.saturating_sub(1);
         if depth > MAX_DEPTH || self.budget == 0 {
+            let reason = format!(
+                "it is included more than {MAX_DEPTH} levels deep, or after {MAX_BUILDS} other inclusions: look for a cycle"
+            );
+            self.workspace.files[file].refusal = Some(Refusal { line: 1, reason });
             return objects;
         }
         let (own, folder) = (self.workspace.get(&Place::root(file, 0)).clone(), folder(self.workspace, file));

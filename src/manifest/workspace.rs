@@ -1,6 +1,7 @@
 //! The files under the given paths: loaded once, changed as values, and written back as text.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -108,22 +109,22 @@ pub fn walk(root: &Path) -> impl Iterator<Item = Result<PathBuf, walkdir::Error>
 
 impl File {
     fn read(path: PathBuf) -> Self {
-        let refusal = |reason: String| Refusal { line: 1, reason };
-        let text = match path.metadata().map(|file| file.len()) {
-            Ok(size) if size > MAX_FILE_BYTES => {
-                Err(refusal(format!("it is larger than {} MiB: split it", MAX_FILE_BYTES >> 20)))
+        let mut bytes = Vec::new();
+        let read = std::fs::File::open(&path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+        let reason = match (read, std::str::from_utf8(&bytes)) {
+            (Err(error), _) => format!("it cannot be read ({error})"),
+            (Ok(size), _) if size as u64 > MAX_FILE_BYTES => {
+                format!("it is larger than {} MiB: split it", MAX_FILE_BYTES >> 20)
             }
-            _ => std::fs::read_to_string(&path)
-                .map_err(|error| refusal(format!("it cannot be read as UTF-8 text ({error})"))),
+            (_, Err(_)) => "it is not UTF-8 text: save it as UTF-8".to_owned(),
+            (_, Ok(text)) => {
+                let body = text.strip_prefix(BOM);
+                return Self { path, has_bom: body.is_some(), ..Self::parse(body.unwrap_or(text).to_owned()) };
+            }
         };
-        match text {
-            Ok(text) => Self {
-                path,
-                has_bom: text.starts_with(BOM),
-                ..Self::parse(text.strip_prefix(BOM).map(str::to_owned).unwrap_or(text))
-            },
-            Err(refusal) => Self { path, refusal: Some(refusal), ..Self::default() },
-        }
+        // The text still tells which workloads the file could hold.
+        let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
+        Self { path, text, refusal: Some(Refusal { line: 1, reason }), ..Self::default() }
     }
 
     fn parse(text: String) -> Self {
@@ -141,9 +142,12 @@ impl File {
         self.edited.get(&index).or(self.documents.get(index).map(|document| &document.value)).unwrap_or(&Value::Null)
     }
 
-    /// A template that does not parse is no fault.
+    /// A template that does not parse is no fault. Braces in quotes, as in a Kyverno rule, do not make one.
     pub fn is_template(&self) -> bool {
-        self.refusal.is_some() && (self.text.contains("{{") || self.text.contains("{%"))
+        let has_tag = |line: &str| {
+            ["{{", "{%"].iter().any(|tag| line.split_once(tag).is_some_and(|(before, _)| !before.contains(['"', '\''])))
+        };
+        self.refusal.is_some() && self.text.lines().any(has_tag)
     }
 
     /// `None` when it would not change.
@@ -179,13 +183,18 @@ impl Workspace {
             let in_template = root
                 .ancestors()
                 .any(|folder| folder.ends_with("templates") && folder.with_file_name("Chart.yaml").exists());
+            let mut is_empty = !in_template;
             for path in walk(&root).filter(|_| !in_template) {
                 let path = path.with_context(|| format!("cannot list the files under {}", given.display()))?;
                 let is_manifest = path.extension().is_some_and(|end| {
                     ["yaml", "yml", "json", "kyaml"].iter().any(|known| end.eq_ignore_ascii_case(known))
                 });
-                found.extend((is_manifest || is_kustomization(&path) || path == root).then_some(path));
+                if is_manifest || is_kustomization(&path) || path == root {
+                    is_empty = false;
+                    found.insert(path);
+                }
             }
+            anyhow::ensure!(!is_empty, "there is no YAML or JSON file under {}: check the path", given.display());
             workspace.roots.push(root);
         }
         let files: Vec<File> = Vec::from_iter(found).into_par_iter().map(File::read).collect();

@@ -124,6 +124,9 @@ pub struct TwoPhase {
     /// Over all replicas, against holding the startup requests all day.
     pub saved_cpu_cores: f64,
     pub saved_memory_bytes: u64,
+    /// A rollout at this size fits the quota only once the namespace's reductions have rolled out.
+    #[serde(default)]
+    pub awaiting_quota: bool,
 }
 
 impl Advice {
@@ -158,19 +161,25 @@ impl Advice {
         self.recommended.unwrap_or(self.current)
     }
 
+    /// The two-phase size, if it can be applied today.
+    pub fn startup_size(&self) -> Option<TwoPhase> {
+        self.two_phase.filter(|size| !size.awaiting_quota)
+    }
+
     /// What it boots with under two-phase sizing.
     pub fn at_boot(&self, guaranteed: bool) -> Resources {
-        self.phase_size(guaranteed, |size| (size.cpu_request_cores, Some(size.memory_request_bytes as f64)))
+        let requests = |size: TwoPhase| (size.cpu_request_cores, Some(size.memory_request_bytes as f64));
+        self.with_requests(self.two_phase.map(requests), guaranteed)
     }
 
     /// What it is shrunk to under two-phase sizing.
     pub fn after_boot(&self, guaranteed: bool) -> Resources {
-        self.phase_size(guaranteed, |size| (size.steady_cpu_request_cores, None))
+        self.with_requests(self.startup_size().map(|size| (size.steady_cpu_request_cores, None)), guaranteed)
     }
 
-    fn phase_size(&self, guaranteed: bool, requests: impl Fn(TwoPhase) -> (f64, Option<f64>)) -> Resources {
+    fn with_requests(&self, requests: Option<(f64, Option<f64>)>, guaranteed: bool) -> Resources {
         let mut resources = self.outcome();
-        if let Some((cores, bytes)) = self.two_phase.map(requests) {
+        if let Some((cores, bytes)) = requests {
             resources.cpu_request_cores = Some(cores);
             resources.memory_request_bytes = bytes.or(resources.memory_request_bytes);
             if guaranteed {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 
+use super::advice::Advice;
 use super::quantity::{self, MI};
 use super::time;
 
@@ -21,7 +22,7 @@ pub enum QosChoice {
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[schemars(!default)]
+#[schemars(!default, extend("required" = []))]
 pub struct Sizing {
     /// Multiplies the steady p95.
     #[serde(deserialize_with = "margin")]
@@ -99,6 +100,10 @@ impl Settings {
             .iter()
             .find_map(|key| self.overrides.get(key))
             .unwrap_or(&self.sizing)
+    }
+
+    pub fn of(&self, advice: &Advice) -> &Sizing {
+        self.sizing(&advice.namespace, &advice.workload, &advice.container)
     }
 }
 

@@ -40,6 +40,14 @@ pub fn capacity(quota: &Quota, field: Field, workloads: &[Vec<&Advice>]) -> Opti
     Some(quota.hard[field]? - (quota.used[field].unwrap_or(0.0) - known).max(0.0))
 }
 
+/// What new pods settle at if no advice is followed. Pods that were shrunk to about their advised size are taken
+/// to have two phases; any other resize is undone by a rollout.
+pub(super) fn after_a_rollout(advice: &Advice, field: Field) -> Option<f64> {
+    let (created, held) = (advice.current[field], advice.held()[field]);
+    let has_two_phases = held < created && held <= advice.outcome()[field].map(|advised| 1.5 * advised);
+    if has_two_phases { held } else { created }
+}
+
 /// Every workload at rest, and the one with the largest surge rolling out.
 pub fn peak(claims: &[Claim]) -> f64 {
     claims.iter().map(|claim| claim.at_rest()).sum::<f64>()
@@ -81,10 +89,10 @@ pub(super) fn fit(groups: &mut [Group], policy: &Policy) {
 /// Changes roll out in any order, so a raise that counts on another workload's reduction must wait for it.
 fn mark_waiting(groups: &mut [Group], order: &[(usize, usize)], field: Field, capacity: f64) {
     let mut claims: Vec<Claim> =
-        groups.iter().map(|group| Claim::of(&advice(group), |advice| advice.current[field])).collect();
+        groups.iter().map(|group| Claim::of(&advice(group), |advice| after_a_rollout(advice, field))).collect();
     for &(index, case) in order {
         let advice = &mut groups[index].cases[case].advice;
-        let raise = advice.outcome()[field].unwrap_or(0.0) - advice.current[field].unwrap_or(0.0);
+        let raise = advice.outcome()[field].unwrap_or(0.0) - after_a_rollout(advice, field).unwrap_or(0.0);
         if raise > 0.0 {
             claims[index].pod += raise;
             if peak(&claims) > capacity + 1e-6 {

@@ -27,17 +27,27 @@ pub(super) fn offer(groups: &mut [Group], policy: &Policy, constraints: &Constra
             let Some(capacity) = quota::capacity(quota, field, &workloads) else { continue };
             let steady: Vec<Claim> =
                 workloads.iter().map(|containers| Claim::of(containers, |advice| advice.outcome()[field])).collect();
-            let at_rest: f64 = steady.iter().map(|claim| claim.at_rest()).sum();
-            for (group, claim) in groups.iter_mut().zip(steady) {
-                let booting = Claim::of(&quota::advice(group), |advice| advice.at_boot(group.guaranteed)[field]);
-                if booting.pod > claim.pod && at_rest - claim.at_rest() + rollout_peak(claim, booting.pod) > capacity {
-                    for case in group.cases.iter_mut().filter(|case| case.advice.two_phase.is_some()) {
-                        case.advice.two_phase = None;
-                        case.advice.explain(
-                            field,
-                            format!("no startup size: a rollout with it would not fit ResourceQuota {}", quota.name),
-                        );
+            let today: Vec<Claim> = workloads
+                .iter()
+                .map(|containers| Claim::of(containers, |advice| quota::after_a_rollout(advice, field)))
+                .collect();
+            // Changes roll out in any order, so each workload may still hold the larger of its two sizes.
+            let larger = |(now, then): (&Claim, &Claim)| if now.pod > then.pod { *now } else { *then };
+            let meanwhile: Vec<Claim> = today.iter().zip(&steady).map(larger).collect();
+            let at_rest = [&steady, &meanwhile].map(|claims| claims.iter().map(|claim| claim.at_rest()).sum::<f64>());
+            for (index, group) in groups.iter_mut().enumerate() {
+                let booting = Claim::of(&quota::advice(group), |advice| advice.at_boot(group.guaranteed)[field]).pod;
+                let fits = |at_rest: f64, own: Claim| {
+                    booting <= own.pod || at_rest - own.at_rest() + rollout_peak(own, booting) <= capacity
+                };
+                let (in_the_end, now) = (fits(at_rest[0], steady[index]), fits(at_rest[1], meanwhile[index]));
+                for advice in group.cases.iter_mut().map(|case| &mut case.advice) {
+                    if !in_the_end && advice.two_phase.take().is_some() {
+                        let reason =
+                            format!("no startup size: a rollout with it would not fit ResourceQuota {}", quota.name);
+                        advice.explain(field, reason);
                     }
+                    advice.two_phase.iter_mut().for_each(|size| size.awaiting_quota |= !now);
                 }
             }
         }
@@ -89,5 +99,6 @@ fn size(case: &Case, constraints: &Constraints, guaranteed: bool) -> Option<TwoP
         seconds_after_ready: (settling - startup.ready_seconds.unwrap_or(0.0)).max(0.0).ceil(),
         saved_cpu_cores: stats::rounded(replicas * (boot[0] - after[0]), 3),
         saved_memory_bytes: (replicas * (boot[1] - after[1])) as u64,
+        awaiting_quota: false,
     })
 }

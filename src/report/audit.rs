@@ -104,14 +104,16 @@ impl Output for Audit {
                 State::HeldBack => "held back",
             };
             format!(
-                "{} {}: {state}{}",
-                ["1. admission,", "2. quota,", "3. LimitRange,"][fix.layer as usize],
+                "{}: {state}{}",
                 fix.object,
                 fix.reason.as_ref().map(|reason| format!(", because {reason}")).unwrap_or_default()
             )
         };
-        let last = (!self.fixes.is_empty()).then(|| "4. workloads: bootfit patch --live".to_owned());
-        document.section("Apply in this order", self.fixes.iter().map(step).chain(last));
+        let last = (!self.fixes.is_empty()).then(|| "Workloads: bootfit patch --live".to_owned());
+        document.section(
+            "Apply in this order: admission, quota, LimitRange, workloads",
+            self.fixes.iter().map(step).chain(last),
+        );
         for (fix, replacement) in self.fixes.iter().filter_map(|fix| Some((fix, fix.replacement.as_ref()?))) {
             document.text(format!(
                 "A replacement for the rule in {}. Carry over any other checks that it makes.",
@@ -135,7 +137,7 @@ impl Output for Audit {
             document.code("diff", &self.diff);
         }
         document.text(format!(
-            "{} in {} that bear on resources.",
+            "{}. Read {} on resources.",
             count(self.findings.len(), "finding"),
             count(self.policies.len(), "rule")
         ));

@@ -96,9 +96,10 @@ pub fn arithmetic(advice: &Advice) -> Document {
     }
     if let Some(size) = advice.two_phase {
         document.text(format!(
-            "Two phases: boot with requests of {} and {} for {}, then shrink. Against holding those all day, that saves {} and {}.",
+            "Two phases: boot with requests of {} and {} for {}, then shrink. Against holding those all day, that saves {} and {}.{}",
             cpu(size.cpu_request_cores), memory(size.memory_request_bytes as f64), duration(size.seconds),
-            cpu(size.saved_cpu_cores), memory(size.saved_memory_bytes as f64)
+            cpu(size.saved_cpu_cores), memory(size.saved_memory_bytes as f64),
+            if size.awaiting_quota { " It fits the quota once the namespace's reductions have rolled out." } else { "" }
         ));
     }
     document.code("yaml", advised.to_yaml());

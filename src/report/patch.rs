@@ -54,7 +54,7 @@ impl PatchReport {
         let plan = &self.plan;
         let (refused, unmatched): (Vec<&Skipped>, Vec<&Skipped>) =
             plan.skipped.iter().partition(|skipped| skipped.refused);
-        document.section("Advice that matched no file", unmatched.into_iter().map(skip_line));
+        document.section("Advice that reached no file", unmatched.into_iter().map(skip_line));
         document.section(
             "Files that could not be read",
             plan.problems.iter().map(|problem| format!("{}: {}", problem.location, problem.reason)),

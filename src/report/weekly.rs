@@ -245,7 +245,8 @@ impl Report {
     pub fn open_metrics(&self) -> String {
         type Samples = Vec<(&'static str, Option<f64>)>;
         let count = |kills: Option<usize>| kills.map(|kills| kills as f64);
-        let gauges: [(&str, &str, &dyn Fn(&NamespaceReport) -> Samples); 6] = [
+        type Gauge<'a> = (&'a str, &'a str, &'a dyn Fn(&NamespaceReport) -> Samples);
+        let gauges: [Gauge; 6] = [
             ("request_usage_ratio", "Requests over usage.", &|own| {
                 vec![(",resource=\"cpu\"", own.figures.cpu_ratio), (",resource=\"memory\"", own.figures.memory_ratio)]
             }),

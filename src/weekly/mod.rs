@@ -20,7 +20,7 @@ const HOURS_A_MONTH: f64 = 730.0;
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[schemars(!default)]
+#[schemars(!default, extend("required" = []))]
 pub struct Options {
     pub thresholds: Thresholds,
     pub prices: Option<Prices>,

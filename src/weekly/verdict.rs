@@ -30,7 +30,7 @@ pub enum Verdict {
 /// Ratios of requests to usage.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[schemars(!default)]
+#[schemars(!default, extend("required" = []))]
 pub struct Thresholds {
     pub at_risk_below: f64,
     pub loose_above: f64,

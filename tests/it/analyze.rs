@@ -10,7 +10,7 @@ fn the_table_fits_120_columns_with_the_worst_first() {
     let table = bootfit("analyze --sample").ok();
     assert!(table.lines().all(|line| line.chars().count() <= 120));
     assert!(table.lines().nth(1).unwrap().starts_with("data/notifier/app"), "{table}");
-    assert!(table.contains("Total requests of running pods: CPU 1.3 cores → "), "{table}");
+    assert!(table.contains("Total requests of running pods: CPU 1.4 cores → "), "{table}");
 
     let long = Scenario {
         name: "w".repeat(63),
@@ -112,6 +112,9 @@ fn markup_formulas_and_paths_in_labels_stay_text() {
 #[test]
 fn a_snapshot_gives_the_same_advice_and_can_be_cut() {
     let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("notes"), "mine").unwrap();
+    bootfit_in(&folder, "snapshot notes --sample").fails(3, "is no snapshot");
+    bootfit_in(&folder, "snapshot saved --sample -n shop").ok();
     bootfit_in(&folder, "snapshot saved --sample").ok();
     assert_eq!(bootfit_in(&folder, "analyze --from saved -o json").ok(), bootfit("analyze --sample -o json").ok());
     // Twelve minutes in, search was still in its crash loop, under its first limit.

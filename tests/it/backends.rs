@@ -1,97 +1,11 @@
 //! The real recording, relabelled and thinned the way that each common stack would have stored it.
 
-use std::collections::BTreeMap;
-use std::sync::LazyLock;
-
 use serde_json::Value;
 
 use crate::recording::{assert_safe, assert_trouble_is_found};
-use crate::support::servers::{Data, RECORDING, Server};
+use crate::support::relabel::{START, Series, store};
+use crate::support::servers::{RECORDING, Server};
 use crate::support::*;
-
-const START: f64 = 1_798_904_270.0;
-
-#[derive(Clone)]
-struct Series {
-    name: String,
-    labels: BTreeMap<String, String>,
-    samples: Vec<(f64, f64)>,
-}
-
-impl Series {
-    fn is_state(&self) -> bool {
-        self.name.starts_with("kube_")
-    }
-
-    fn with(mut self, label: &str, value: &str) -> Self {
-        self.labels.insert(label.into(), value.into());
-        self
-    }
-
-    fn without(mut self, labels: &[&str]) -> Self {
-        self.labels.retain(|label, _| !labels.contains(&label.as_str()));
-        self
-    }
-
-    fn unless_named(self, parts: &[&str]) -> Option<Self> {
-        (!parts.iter().any(|part| self.name.contains(part))).then_some(self)
-    }
-
-    /// As a scrape every `seconds` would store it. Without `own_times`, values lag their timestamps.
-    fn scraped(mut self, seconds: f64, offset: f64, own_times: bool) -> Self {
-        let (first, last) = (self.samples[0].0, self.samples[self.samples.len() - 1].0);
-        let scrapes = (0..2460 / seconds as u32)
-            .map(|index| START + offset + f64::from(index) * seconds)
-            .filter(|time| (first..last + 10.0).contains(time));
-        let latest = |time: f64| {
-            self.samples
-                .iter()
-                .rev()
-                .find(|sample| sample.0 <= time && time - sample.0 < 35.0)
-                .map(|sample| (if own_times { sample.0 } else { time }, sample.1))
-        };
-        self.samples = scrapes.filter_map(latest).collect();
-        self
-    }
-}
-
-static RECORDED: LazyLock<Vec<Series>> = LazyLock::new(|| {
-    let wanted = "^(container_(cpu_(usage|cfs_periods|cfs_throttled_periods)|memory_(working|rss|max)|oom|start|spec_(cpu_quota|cpu_period|memory_limit))|\
-        kube_(pod_(owner|start_time|completion|status_ready_time|(init_)?container_(info|resource|state|status_(last|ready|restarts|terminated_reason)))|\
-        replicaset_owner|job_owner|resourcequota|limitrange|horizontalpodautoscaler_(info|spec_target)|deployment_spec_(replicas|strategy)|cronjob_info))";
-    let text = shell(shared("recording"), &format!("zstd -dc metrics-15s.om.zst | grep -E '{wanted}'"));
-    let mut samples: BTreeMap<&str, Vec<(f64, f64)>> = BTreeMap::new();
-    for line in text.lines() {
-        let [time, value, series] = line.rsplitn(3, ' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
-        samples.entry(series).or_default().push((time.parse().unwrap(), value.parse().unwrap()));
-    }
-    let series = |(series, samples): (&str, _)| {
-        let (name, labels) = series.trim_end_matches("\"}").split_once('{').unwrap();
-        let labels = labels
-            .split("\",")
-            .filter_map(|pair| pair.split_once("=\""))
-            .map(|(key, value)| (key.into(), value.into()))
-            .collect();
-        Series { name: name.into(), labels, samples }
-    };
-    samples.into_iter().map(series).collect()
-});
-
-fn store<I: IntoIterator<Item = Series>>(change: impl Fn(Series) -> I) -> Data {
-    // Series that lose the label which told them apart become one.
-    let mut merged: BTreeMap<String, BTreeMap<i64, f64>> = BTreeMap::new();
-    for Series { name, labels, samples } in RECORDED.iter().cloned().flat_map(change) {
-        let labels: Vec<String> = labels.iter().map(|(key, value)| format!("{key}=\"{value}\"")).collect();
-        merged
-            .entry(format!("{name}{{{}}}", labels.join(",")))
-            .or_default()
-            .extend(samples.iter().map(|(time, value)| ((time * 1000.0).round() as i64, *value)));
-    }
-    let lines = merged.iter().flat_map(|(series, samples)| {
-        samples.iter().map(move |(time, value)| format!("{series} {value} {}\n", *time as f64 / 1000.0))
-    });
-    Data::open_metrics(&lines.collect::<String>())
-}
 
 /// Read whole by remote read, and as a week in steps by PromQL. Both must be safe.
 fn analyses<I: IntoIterator<Item = Series>>(change: impl Fn(Series) -> I) -> [Value; 2] {
@@ -280,6 +194,7 @@ fn clusters_are_never_merged() {
     assert_same_advice(&server.json(&format!("analyze {RECORDING} --cluster east")), &sample(), 0.0);
     let west = server.json(&format!("explain west:shop/checkout {RECORDING}"));
     assert_between(container(&west, "checkout"), "recommended.cpu_request_cores", 0.036, 0.046);
+    bootfit(&format!("audit {RECORDING} --prometheus {}", server.url())).fails(3, "holds several (east, west)");
     bootfit(&format!("analyze {RECORDING} --cluster wets --prometheus {}", server.url()))
         .fails(3, "did you mean west?");
 }

@@ -1,9 +1,23 @@
 //! Every integration test, in one binary. Those marked `#[ignore]` need the programs that `.ci/run` installs.
 
+mod admission;
 mod analyze;
+mod audit;
 mod backends;
+mod backtest;
+mod controller;
+mod corpus;
+mod discovery;
+mod docs;
 mod faults;
 mod fleet;
+mod install;
+mod jvm;
+mod layouts;
+mod overlays;
+mod patch;
 mod recording;
+mod report;
 mod scenarios;
 mod support;
+mod two_phase;

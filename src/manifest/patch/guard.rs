@@ -84,11 +84,7 @@ impl Situation<'_> {
             if note.is_none() {
                 return (None, None);
             }
-            let raised = cpu::forced_limit(
-                advice,
-                options.settings.sizing(&advice.namespace, &advice.workload, &advice.container),
-            )
-            .0;
+            let raised = cpu::forced_limit(advice, options.settings.of(advice)).0;
             wanted = raised
                 .filter(|raised| {
                     advice.current.cpu_limit_cores.is_some_and(|current| *raised > current) && Some(*raised) > written
@@ -105,6 +101,9 @@ impl Situation<'_> {
             return (written, note);
         };
         let is_raise = now.map_or(!field.is_limit(), |now| wanted > now);
+        // Only advice with an image comes from pods. cAdvisor rounds their limits down to whole pages.
+        let measured = advice.current[field].filter(|_| advice.image.is_some());
+        let was_raised_since = written.zip(measured).is_some_and(|(written, had)| written > 1.01 * had);
         let frozen = self
             .frozen
             .iter()
@@ -124,6 +123,9 @@ impl Situation<'_> {
             }
             (_, Some(_)) if Some(wanted) == now => (written, None),
             (_, Some(doubt)) if !is_raise => stay(doubt),
+            _ if !is_raise && was_raised_since => {
+                stay("the manifest asks for more than the measured pods had, so the advice is older than it")
+            }
             _ if field == Field::MemoryLimit && !is_raise => self.within_heap(wanted, now),
             _ => (Some(wanted), note),
         }

@@ -177,12 +177,17 @@ pub fn problems(workspace: &Workspace) -> impl Iterator<Item = (usize, Problem)>
     })
 }
 
-fn patchable<'a>(advised: &'a [Advice], plan: &mut Plan) -> Vec<&'a Advice> {
-    let existing = advised.iter().filter(|advice| advice.status != Status::Deleted);
-    let (usable, without): (Vec<&Advice>, Vec<&Advice>) = existing.partition(|advice| advice.recommended.is_some());
-    plan.skipped
-        .extend(without.into_iter().map(|advice| Skipped::new(advice, "there is no advice for it", None, false)));
-    usable
+fn patchable<'a>(advised: &'a [Advice], settings: &Settings, plan: &mut Plan) -> Vec<&'a Advice> {
+    let is_usable = |advice: &&Advice| {
+        let reason = match advice.recommended {
+            _ if settings.of(advice).ignore => Some("it is opted out, by bootfit.toml"),
+            None => Some("there is no advice for it"),
+            Some(_) => None,
+        };
+        plan.skipped.extend(reason.map(|reason| Skipped::new(advice, reason, None, false)));
+        reason.is_none()
+    };
+    advised.iter().filter(|advice| advice.status != Status::Deleted).filter(is_usable).collect()
 }
 
 /// A workload's containers, and the places found for some of them.
@@ -243,20 +248,18 @@ fn locate_all<'a>(
     unreadable: &[usize],
     plan: &mut Plan,
 ) -> Vec<Located<'a>> {
-    let usable: HashSet<*const Advice> = patchable(advised, plan).into_iter().map(std::ptr::from_ref).collect();
+    let usable: HashSet<*const Advice> =
+        patchable(advised, options.settings, plan).into_iter().map(std::ptr::from_ref).collect();
     let mut located: Vec<Located> = Vec::new();
     for siblings in by_workload(advised.iter().filter(|advice| advice.status != Status::Deleted)) {
         let mut slots = Vec::new();
         for advice in siblings.iter().copied().filter(|advice| usable.contains(&std::ptr::from_ref(*advice))) {
             match index.locate(workspace, advice, &siblings) {
-                Ok(slot)
-                    if is_ignored(workspace, index, &slot)
-                        || options.settings.sizing(&advice.namespace, &advice.workload, &advice.container).ignore =>
-                {
+                Ok(slot) if is_ignored(workspace, index, &slot) => {
                     let location = index.objects[slot.object].locate(workspace, &slot.block);
                     plan.skipped.push(Skipped::new(
                         advice,
-                        format!("it is opted out, by {IGNORE_ANNOTATION} or bootfit.toml"),
+                        format!("it is opted out, by {IGNORE_ANNOTATION}"),
                         Some(location),
                         false,
                     ));

@@ -31,7 +31,7 @@ pub fn plan(
     policy_of: &dyn Fn(&str) -> crate::model::policy::Policy,
 ) -> Plan {
     let mut plan = Plan::default();
-    for containers in by_workload(super::patchable(advised, &mut plan)) {
+    for containers in by_workload(super::patchable(advised, options.settings, &mut plan)) {
         let first = containers[0];
         let Some(api_version) = api_version(&first.kind) else {
             let reason =

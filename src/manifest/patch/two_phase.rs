@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::guard::differs;
 use crate::manifest::path::{Change, Path, Step};
-use crate::manifest::pod::Template;
+use crate::manifest::pod::{Container, Template};
 use crate::model::advice::{Advice, TwoPhase};
 use crate::model::json::list;
 use crate::model::quantity;
@@ -28,12 +28,13 @@ pub enum Mode {
 /// measured this week, and stays as it is unless something moves past the threshold.
 pub fn schedule(
     advice: &Advice,
+    container: &Value,
     steady: &Resources,
     old: Option<Schedule>,
     guaranteed: bool,
     threshold: f64,
 ) -> Option<Schedule> {
-    let offered = advice.two_phase.map(|size| [size.cpu_request_cores, size.memory_request_bytes as f64]);
+    let offered = advice.startup_size().map(|size| [size.cpu_request_cores, size.memory_request_bytes as f64]);
     let pair = |resource: Resource| {
         let (index, request) = (resource as usize, steady[resource.request()]?);
         let earlier = old.and_then(|old| old.requests[index]).map(|pair| pair.0);
@@ -48,9 +49,10 @@ pub fn schedule(
         });
         Some((startup.min(ceiling), request))
             .filter(|(startup, steady)| startup > steady && !(guaranteed && resource == Resource::Memory))
+            .filter(|_| !restarts_on_resize(container, resource))
     };
     let requests = Resource::ALL.map(pair);
-    let settle = advice.two_phase.map(|size| size.seconds);
+    let settle = advice.startup_size().map(|size| size.seconds);
     if let Some(old) = old.filter(|old| {
         old.requests == requests
             && settle.is_none_or(|settle| (settle - old.settle).abs() <= (2.0 * threshold * old.settle).max(5.0))
@@ -65,18 +67,24 @@ pub fn schedule(
     (requests != [None; 2]).then_some(Schedule { settle: settle.or(old.map(|old| old.settle))?, requests, cpu_peak })
 }
 
-/// The label, annotation and resize policy that hand a container to the controller.
-pub fn for_controller(template: &Template, container: &Path, name: &str, schedule: Option<Schedule>) -> Vec<Change> {
-    let annotation = (template.schedule_path(name), schedule.map(|schedule| schedule.to_string().into()));
+/// Whether the container's manifest asks for a restart when this resource is resized.
+pub fn restarts_on_resize(container: &Value, resource: Resource) -> bool {
+    let mut policies = list(&container["resizePolicy"]).iter();
+    policies.any(|policy| policy["resourceName"] == resource.name() && policy["restartPolicy"] == "RestartContainer")
+}
+
+/// The label, annotation and resize policy that hand a container to the controller. A policy of its own stays.
+pub fn for_controller(template: &Template, container: &Container, schedule: Option<Schedule>) -> Vec<Change> {
+    let annotation = (template.schedule_path(&container.name), schedule.map(|schedule| schedule.to_string().into()));
     if schedule.is_none() {
         return vec![annotation];
     }
-    let policy = Resource::ALL.map(|resource| json!({"resourceName": resource.name(), "restartPolicy": "NotRequired"}));
-    vec![
-        (template.path.join("metadata.labels").key(LABEL), Some("true".into())),
-        annotation,
-        (container.key("resizePolicy"), Some(policy.to_vec().into())),
-    ]
+    let mut changes = vec![(template.path.join("metadata.labels").key(LABEL), Some("true".into())), annotation];
+    if container.value["resizePolicy"].is_null() {
+        let policy = |resource: Resource| json!({"resourceName": resource.name(), "restartPolicy": "NotRequired"});
+        changes.push((container.path.key("resizePolicy"), Some(Resource::ALL.map(policy).to_vec().into())));
+    }
+    changes
 }
 
 /// A container that gets more CPU while it boots.
@@ -96,7 +104,7 @@ impl<'a> Boost<'a> {
         guaranteed: bool,
         limit_is_forced: bool,
     ) -> Option<Result<Self, &'static str>> {
-        let (size, steady_cores) = (advice.two_phase?, steady.cpu_request_cores?);
+        let (size, steady_cores) = (advice.startup_size()?, steady.cpu_request_cores?);
         let startup_cores = size
             .cpu_request_cores
             .min(steady.cpu_limit_cores.filter(|_| !guaranteed).map_or(f64::MAX, |limit| limit - 0.001));

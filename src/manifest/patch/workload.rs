@@ -39,6 +39,8 @@ struct Item<'a> {
     /// What the file says, which under a schedule is the startup size.
     in_file: Resources,
     schedule: Option<Schedule>,
+    /// It has a schedule, or may get one.
+    is_scheduled: bool,
     /// Whether `null` is the way to remove a CPU limit here.
     needs_null: bool,
     decision: Decision,
@@ -166,8 +168,8 @@ impl<'a> Job<'a> {
             );
         }
         let schedule = template.map(|template| template.schedule(&advice.container)).transpose()?.flatten();
-        let is_scheduled =
-            schedule.is_some() || (self.options.two_phase == Some(Mode::Controller) && template.is_some());
+        let is_wanted = self.options.two_phase == Some(Mode::Controller) && template.is_some();
+        let is_scheduled = schedule.is_some() || (is_wanted && !two_phase::restarts_on_resize(around, Resource::Cpu));
         let mut situation = Situation {
             advice,
             wanted: if is_scheduled { advice.after_boot(guaranteed) } else { advice.outcome() },
@@ -178,13 +180,13 @@ impl<'a> Job<'a> {
             removal_obstacle,
             frozen: Vec::new(),
         };
-        if self.options.settings.sizing(&advice.namespace, &advice.workload, &advice.container).jvm == Some(false) {
+        if self.options.settings.of(advice).jvm == Some(false) {
             situation.jvm = None;
         }
-        if guaranteed && schedule.is_some() && advice.two_phase.is_none() {
+        if guaranteed && schedule.is_some() && advice.startup_size().is_none() {
             situation.frozen.push((Resource::Cpu, "it has two phases, and this advice has no startup size".to_owned()));
         }
-        Ok(Item { slot, situation, in_file, schedule, needs_null, decision: Decision::default() })
+        Ok(Item { slot, situation, in_file, schedule, is_scheduled, needs_null, decision: Decision::default() })
     }
 
     /// The autoscaler targets in the tree. A request whose target is elsewhere gets frozen.
@@ -235,22 +237,38 @@ impl<'a> Job<'a> {
     ) -> Vec<Change> {
         let (advice, mut to, mut changes) = (item.situation.advice, item.decision.to, Vec::new());
         match template {
-            Some(template) if item.schedule.is_some() || self.options.two_phase == Some(Mode::Controller) => {
-                let schedule = two_phase::schedule(advice, &to, item.schedule, guaranteed, self.options.threshold);
+            Some(template) if item.is_scheduled => {
+                let container = template.containers().into_iter().find(|own| own.name == advice.container);
+                let container = container.expect("its slot is in this template");
+                let schedule = two_phase::schedule(
+                    advice,
+                    container.value,
+                    &to,
+                    item.schedule,
+                    guaranteed,
+                    self.options.threshold,
+                );
                 to = schedule.map_or(to, |schedule| schedule.apply(to, true, guaranteed));
                 if schedule != item.schedule {
-                    changes =
-                        two_phase::for_controller(template, &item.slot.block.parent(), &advice.container, schedule);
+                    changes = two_phase::for_controller(template, &container, schedule);
                     outcome.also.extend(schedule.map(|schedule| {
                         format!("two phases ({schedule}); without bootfit controller its pods stay at the startup size")
                     }));
                 }
                 item.schedule = schedule;
             }
-            None if self.options.two_phase.is_some() && advice.two_phase.is_some() => {
-                outcome.held.push("no startup size: two phases need a pod template to edit".to_owned())
-            }
             _ => {}
+        }
+        if let (Some(mode), Some(size), None) = (self.options.two_phase, advice.two_phase, item.schedule) {
+            let obstacle = match template {
+                None => Some("two phases need a pod template to edit"),
+                _ if size.awaiting_quota => {
+                    Some("it fits the quota only once the namespace's reductions have rolled out")
+                }
+                _ => (mode == Mode::Controller && !item.is_scheduled)
+                    .then_some("its resizePolicy restarts it on a resize"),
+            };
+            outcome.held.extend(obstacle.map(|reason| format!("no startup size: {reason}")));
         }
         for field in Field::ALL.into_iter().filter(|field| to[*field] != item.in_file[*field]) {
             let value = to[field]
@@ -404,7 +422,10 @@ impl<'a> Job<'a> {
                     "a JSON file holds one object: give its folder, so that the boost can go beside it".to_owned(),
                 )
             }
-            None => Ok(workspace.append(file, boost)).map(drop),
+            None => {
+                workspace.append(file, boost);
+                Ok(())
+            }
         };
         added.map(|()| true).map_err(|reason| object.obstacle(workspace, &Path::default(), reason))
     }

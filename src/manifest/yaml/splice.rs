@@ -43,7 +43,7 @@ pub fn reconcile(text: &str, newline: &str, document: &Document, desired: &Value
         unit: splicer.indent_unit(&document.root).unwrap_or(2),
     };
     splicer.node(None, &document.root, (&document.value, desired), document.is_flow(), manner)?;
-    Ok(splicer.splices)
+    Ok(splicer.splices.iter().map(|splice| splicer.keeping_comments(splice)).collect())
 }
 
 fn key(member: &Member) -> Option<&str> {
@@ -351,6 +351,17 @@ impl<'a> Splicer<'a> {
     fn comment_in(&self, range: Range<usize>) -> Option<usize> {
         let comments = &self.document.comments;
         comments.get(comments.partition_point(|at| *at < range.start)).copied().filter(|at| *at < range.end)
+    }
+
+    /// Text cut out from between brackets can hold comments, which stay, each with its line break.
+    fn keeping_comments(&self, (range, replacement): &Splice) -> Splice {
+        let comments = std::iter::successors(self.comment_in(range.clone()), |at| self.comment_in(at + 1..range.end));
+        let kept = comments.map(|at| {
+            let end = self.text[at..].find('\n').map_or(self.text.len(), |offset| at + offset + 1);
+            format!(" {}{}", &self.text[at..end], self.indent_at(range.end))
+        });
+        let (body, bracket) = replacement.split_at(replacement.strip_suffix(['}', ']']).unwrap_or(replacement).len());
+        (range.clone(), format!("{body}{}{bracket}", kept.collect::<String>()))
     }
 
     /// Removes what is on these lines, except comments and whatever leads up to the range.

@@ -20,7 +20,8 @@ thread_local! {
 fn runtime() -> Runtime {
     let mut runtime = Runtime::new();
     runtime.register_builtin_functions();
-    let operations: [(&str, fn(f64, f64) -> f64); 4] =
+    type Operation = fn(f64, f64) -> f64;
+    let operations: [(&str, Operation); 4] =
         [("add", |a, b| a + b), ("subtract", |a, b| a - b), ("multiply", |a, b| a * b), ("divide", |a, b| a / b)];
     for (name, operation) in operations {
         let function = move |arguments: &[Rcvar], _: &mut jmespath::Context| {

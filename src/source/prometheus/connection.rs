@@ -72,6 +72,10 @@ impl Connection {
         access: &Access,
         timeout: Duration,
     ) -> Result<Self> {
+        anyhow::ensure!(
+            !access.has_login(),
+            "the API server's proxy cannot pass a login on to Prometheus: give --prometheus URL, through kubectl port-forward if need be"
+        );
         Ok(Self {
             route: Route::Cluster(client, path),
             credentials: Credentials::new(access, None).await?,

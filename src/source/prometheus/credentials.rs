@@ -24,6 +24,16 @@ pub struct Access {
     pub google: bool,
 }
 
+impl Access {
+    pub fn has_login(&self) -> bool {
+        self.token.is_some()
+            || self.token_file.is_some()
+            || self.username.is_some()
+            || self.aws_region.is_some()
+            || self.google
+    }
+}
+
 enum Signer {
     None,
     /// Read for each request, since projected tokens rotate.

@@ -1,6 +1,9 @@
+pub mod cluster;
 pub mod proxy;
+pub mod relabel;
 pub mod scenario;
 pub mod servers;
+pub mod tree;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};

@@ -27,15 +27,21 @@ pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
     }
 }
 
-/// The whole reply, head included; empty if there is none.
-pub fn get(port: u16, path: &str) -> String {
+/// The whole reply, head included; empty if there is none. `line` is the method and the path.
+pub fn request(port: u16, line: &str, content_type: &str, body: &str) -> String {
     let mut reply = String::new();
+    let head =
+        format!("{line} HTTP/1.0\r\nHost: localhost\r\nContent-Type: {content_type}\r\nContent-Length: {}", body.len());
     if let Ok(mut stream) = TcpStream::connect(("127.0.0.1", port)) {
         let _ = stream
-            .write_all(format!("GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").as_bytes())
+            .write_all(format!("{head}\r\n\r\n{body}").as_bytes())
             .and_then(|()| stream.read_to_string(&mut reply));
     }
     reply
+}
+
+pub fn get(port: u16, path: &str) -> String {
+    request(port, &format!("GET {path}"), "text/plain", "")
 }
 
 pub struct Process(pub Child);
@@ -48,6 +54,12 @@ impl Process {
                 panic!("cannot start {:?} ({error}): .ci/run installs it", command.get_program())
             }),
         )
+    }
+
+    /// Asks it to stop, and gives its exit status.
+    pub fn terminate(mut self) -> Option<i32> {
+        shell(".", &format!("kill -TERM {}", self.0.id()));
+        self.0.wait().unwrap().code()
     }
 }
 
