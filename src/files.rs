@@ -10,9 +10,13 @@ use tempfile::NamedTempFile;
 /// Temporary files to remove on Ctrl-C, which runs no destructors.
 static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
+pub fn or_standard_input(path: &Path) -> &Path {
+    if path == "-" { Path::new("/dev/stdin") } else { path }
+}
+
 /// A byte-order mark chooses the encoding and is dropped; otherwise the text is UTF-8.
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let bytes = std::fs::read(or_standard_input(path)).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 

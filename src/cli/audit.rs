@@ -5,7 +5,7 @@ use clap::Args;
 
 use super::pipeline::Profiles;
 use super::source::SourceArgs;
-use super::{Context, Gate, Outcome, policies, print};
+use super::{Context, Gate, Outcome, policies, print, warn};
 use crate::manifest::rewrite::{self, Layer, State};
 use crate::manifest::workspace::{self, Workspace};
 use crate::manifest::{helm, inspect, kustomize, patch};
@@ -59,10 +59,17 @@ impl Audit {
             Some(AuditFormat::Sarif) => serde_json::to_string_pretty(&report.sarif())? + "\n",
             chosen => report.render(super::common_format(chosen, context))?,
         })?;
+        if matches!(self.output, Some(AuditFormat::Csv | AuditFormat::Sarif)) {
+            report.problems.iter().for_each(|problem| warn(&format!("{}: {}", problem.location, problem.reason)));
+            let stuck = report.fixes.iter().filter(|fix| fix.location.is_some());
+            stuck
+                .filter_map(|fix| Some(format!("{}: {}", fix.object, fix.reason.as_ref()?)))
+                .for_each(|line| warn(&line));
+        }
         if !self.live && report.fixes.iter().any(|fix| fix.state == State::Edited && fix.layer == Layer::LimitRange) {
-            crate::say(format_args!(
-                "warning: admission rules outside these files were not seen: check with --live before applying the LimitRange"
-            ));
+            warn(
+                "policies in Helm templates or outside these files were not seen: check with --live before applying the LimitRange",
+            );
         }
         // With no files there is nothing to rewrite, so nothing is held back.
         let is_held = !self.paths.is_empty()

@@ -173,6 +173,8 @@ mod tests {
             ("[sizing]\nmemory_limit_margin = 20", "write 1.15 for 15% more"),
             ("[sizing]\nmemory_request_floor = '64m'", "add a unit"),
             ("[sizing]\nmemory_request_floor = '64MB'", "not a Kubernetes quantity"),
+            ("[sizing]\ncpu_request_floor = 50", "that is 50 cores"),
+            ("[sizing]\ncpu_request_floor = '50Mi'", "write millicores"),
             ("[overrides.'shop/*']", "must be named NAMESPACE"),
         ] {
             let error = Config::parse(text).err().unwrap();

@@ -160,6 +160,10 @@ fn read_result<T: serde::de::DeserializeOwned>(path: &std::path::Path, what: &st
     serde_json::from_str(&text).map_err(wrong)
 }
 
+fn warn(text: &str) {
+    crate::say(format_args!("warning: {}", printable(text)));
+}
+
 /// A reader that has closed the pipe has seen enough.
 fn print(text: &str) -> Result<()> {
     let mut out = std::io::stdout().lock();
@@ -172,7 +176,12 @@ fn print(text: &str) -> Result<()> {
 }
 
 pub fn main() -> ExitCode {
-    let mut command = Cli::command();
+    // CI systems set a variable to nothing where it has no value.
+    let unless_empty = |argument: clap::Arg| match argument.get_env().and_then(std::env::var_os) {
+        Some(value) if value.is_empty() => argument.env(None),
+        _ => argument,
+    };
+    let mut command = Cli::command().mut_args(unless_empty).mut_subcommands(|own| own.mut_args(unless_empty));
     if std::env::args_os().next().is_some_and(|name| name.to_string_lossy().ends_with("kubectl-bootfit")) {
         command = command.bin_name("kubectl bootfit");
     }

@@ -6,7 +6,7 @@ use clap::Args;
 use super::pipeline::{self, Profiles};
 use super::policies::PolicyArgs;
 use super::source::SourceArgs;
-use super::{Context, FormatArg, Outcome, Usage, print};
+use super::{Context, FormatArg, Outcome, Usage, print, warn};
 use crate::manifest::patch::{self, Index, Mode, Options, standalone};
 use crate::manifest::workspace::{self, Workspace};
 use crate::manifest::{inspect, yaml};
@@ -97,6 +97,10 @@ impl Patch {
             crate::say(format_args!("{}", report.notes().to_terminal().trim_end()));
         } else {
             self.format.print(context, &report)?;
+        }
+        if self.format.format(context) == Format::Csv {
+            let unapplied = report.plan.skipped.iter().filter(|skipped| skipped.refused);
+            unapplied.for_each(|skipped| warn(&crate::report::patch::skip_line(skipped)));
         }
         // Freeing thousands of parsed files would take longer than editing them.
         std::mem::forget(workspace);

@@ -92,9 +92,7 @@ pub fn warn_of_idle_overrides<'a>(settings: &Settings, advised: impl Iterator<It
         let namespace = key.split('/').next().unwrap_or_default();
         if names.iter().any(|name| strsim::osa_distance(name, namespace) <= 1) {
             let peers = names.iter().filter(|name| name.matches('/').count() == key.matches('/').count());
-            let warning =
-                format!("warning: override {key:?} matches nothing: {}", suggest(key, peers.map(String::as_str)));
-            crate::say(format_args!("{}", printable(&warning)));
+            super::warn(&format!("override {key:?} matches nothing: {}", suggest(key, peers.map(String::as_str))));
         }
     }
 }

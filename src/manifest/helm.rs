@@ -1,5 +1,6 @@
 //! Helm values, wherever they live: a chart, a values file, a Flux HelmRelease or an Argo CD Application.
 
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -49,7 +50,25 @@ pub struct Values {
     /// Other values files of the same chart build on these.
     pub has_variants: bool,
     /// Every `resources` block, from `root`.
-    pub blocks: Vec<Path>,
+    pub blocks: Vec<Block>,
+    /// Top-level keys that are a subchart's values, with that chart's defaults under them.
+    pub subcharts: Vec<String>,
+    /// An object for each top-level key of a values file, so that an edit does not copy the whole of it.
+    pub parts: HashMap<String, usize>,
+}
+
+#[derive(Clone)]
+pub struct Block {
+    pub path: Path,
+    /// What the keys above it call the component and the container, as [`squash`] spells them.
+    pub names: Vec<String>,
+    /// The `name` beside it.
+    pub own_name: Option<String>,
+}
+
+/// `cartService`, `cart-service` and `cart_service` are one name.
+pub fn squash(name: &str) -> String {
+    name.to_lowercase().replace(['-', '_'], "")
 }
 
 /// Finds all values. Those that are no Kubernetes object are added to `objects`.
@@ -64,7 +83,7 @@ pub fn all(workspace: &mut Workspace, objects: &mut Vec<Object>, mappings: &[Map
             _ => {}
         }
     }
-    let mapped: Vec<usize> = mappings.iter().filter_map(|mapping| workspace.load(&mapping.file)).collect();
+    let mapped: HashSet<usize> = mappings.iter().filter_map(|mapping| workspace.load(&mapping.file)).collect();
     for index in 0..workspace.files.len() {
         let (file, place) = (&workspace.files[index], Place::root(index, 0));
         let value = workspace.get(&place);
@@ -74,7 +93,14 @@ pub fn all(workspace: &mut Workspace, objects: &mut Vec<Object>, mappings: &[Map
             && file.count() == 1
             && value.is_object()
             && value.get("apiVersion").is_none();
-        if could_be && (is_named_so || mapped.contains(&index)) && !is_kustomization(&file.path) {
+        // A subchart is vendored, and its parent's values beat its own.
+        let is_subchart = || {
+            file.path
+                .ancestors()
+                .nth(2)
+                .is_some_and(|folder| folder.ends_with("charts") && folder.with_file_name("Chart.yaml").is_file())
+        };
+        if could_be && ((is_named_so && !is_subchart()) || mapped.contains(&index)) && !is_kustomization(&file.path) {
             objects.push(Object::new(place, value));
             found.push(values_file(workspace, objects, index));
         } else if is_kustomization(&file.path) && file.under.is_some() {
@@ -91,7 +117,29 @@ pub fn all(workspace: &mut Workspace, objects: &mut Vec<Object>, mappings: &[Map
             }
         }
     }
+    link_local_charts(workspace, objects, &mut found);
     found
+}
+
+/// A release of a chart in the tree builds on that chart's values, which are then not any one workload's.
+fn link_local_charts(workspace: &Workspace, objects: &[Object], all: &mut [Values]) {
+    let mut charts: HashMap<String, Vec<(usize, bool)>> = HashMap::new();
+    for (index, values) in all.iter().enumerate().filter(|(_, values)| values.defaults == Defaults::None) {
+        charts.entry(values.chart.clone().unwrap_or_default()).or_default().push((index, values.has_variants));
+    }
+    for release in 0..all.len() {
+        let own =
+            all[release].chart.as_ref().filter(|_| all[release].release.is_some()).and_then(|chart| charts.get(chart));
+        let Some(&[(chart, has_other_files)]) = own.map(Vec::as_slice) else { continue };
+        all[chart].has_variants = true;
+        // Which of several values files a release takes is not followed.
+        if !has_other_files {
+            let (defaults, subcharts) =
+                (objects[all[chart].object].layers[0].place.clone(), all[chart].subcharts.clone());
+            all[release].build_on(workspace, defaults);
+            all[release].subcharts = subcharts;
+        }
+    }
 }
 
 impl Values {
@@ -127,52 +175,54 @@ impl Values {
             defaults: Defaults::Unknown,
             has_variants: false,
             blocks,
+            subcharts: Vec::new(),
+            parts: HashMap::new(),
         }
     }
 
-    /// Whether `block` is plainly this container's. `is_main` says that it is the workload's only or main one.
-    pub fn describes(&self, values: &Value, block: &Path, workload: &str, container: &str, is_main: bool) -> bool {
-        let squash = |name: &str| name.to_lowercase().replace(['-', '_'], "");
-        let is_filler = |key: &String| {
-            ["controllers", "containers", "initcontainers", "main", "deployment", "statefulset"].contains(&key.as_str())
-        };
-        let keys: Vec<String> = block
-            .parent()
-            .to_string()
-            .split('.')
-            .filter(|key| !key.is_empty())
-            .map(squash)
-            .filter(|key| !is_filler(key))
-            .collect();
-        let own_name = text(&block.parent().of(values)["name"]).filter(|_| keys.len() == 1).map(|name| squash(&name));
-        let after = |prefix: &String| {
-            workload.strip_prefix(prefix.as_str()).filter(|rest| rest.is_empty() || rest.starts_with('-')).map(squash)
-        };
-        let mut components: Vec<String> = self.prefixes.iter().filter_map(after).collect();
+    /// Takes a chart's own values as the defaults. These can then set a block that so far only those have.
+    fn build_on(&mut self, workspace: &Workspace, defaults: Place) {
+        let (known, mut inherited) =
+            (HashSet::<Path>::from_iter(self.blocks.iter().map(|block| block.path.clone())), Vec::new());
+        find_blocks(workspace.get(&defaults), &mut Path::default(), &mut inherited);
+        self.blocks.extend(inherited.into_iter().filter(|block| !known.contains(&block.path)));
+        self.defaults = Defaults::At(defaults);
+    }
+
+    /// What the workload's name says beyond the release's or the chart's, and whether that reading is a guess.
+    pub fn components(&self, workload: &str) -> Vec<(String, bool)> {
+        let is_rest = |rest: &&str| rest.is_empty() || rest.starts_with('-');
+        let after = self.prefixes.iter().filter_map(|prefix| workload.strip_prefix(prefix.as_str())).filter(is_rest);
+        let mut components: Vec<(String, bool)> = after.map(|rest| (squash(rest), false)).collect();
         if self.release.is_none() {
             // The release's name is not known here: it may be anything before the chart's, or play no part.
-            let after_chart = self
-                .chart
-                .iter()
-                .filter_map(|chart| workload.rsplit_once(&format!("-{chart}")).map(|(_, rest)| rest))
-                .filter(|rest| rest.is_empty() || rest.starts_with('-'));
-            components.extend(after_chart.map(squash).chain([squash(workload)]));
+            let after_chart = self.chart.iter().filter_map(|chart| Some(workload.rsplit_once(&format!("-{chart}"))?.1));
+            components.extend(
+                after_chart.filter(is_rest).map(|rest| (squash(rest), true)).chain([(squash(workload), false)]),
+            );
         }
-        let container = squash(container);
-        components.iter().any(|component| match &keys[..] {
+        components
+    }
+}
+
+impl Block {
+    /// Whether it is plainly this container's. All names are squashed; `is_main` says that it is the only or main one.
+    pub fn describes(&self, component: &str, workload: &str, container: &str, is_main: bool) -> bool {
+        match &self.names[..] {
             [] => component.is_empty() && is_main,
-            [key] if component.is_empty() => *key == container || (*key == squash(workload) && is_main),
-            [key] => (key == component || own_name.as_ref() == Some(component)) && is_main,
+            [key] if component.is_empty() => key == container || (key == workload && is_main),
+            [key] => (key == component || self.own_name.as_deref() == Some(component)) && is_main,
             [first, second] => {
-                (first == component || (component.is_empty() && *first == squash(workload))) && *second == container
+                (first == component || (component.is_empty() && first == workload)) && second == container
             }
             _ => false,
-        })
+        }
     }
 }
 
 /// A `resources` key that holds requests and limits, or nothing yet.
-fn find_blocks(value: &Value, path: &mut Path, blocks: &mut Vec<Path>) {
+fn find_blocks(value: &Value, path: &mut Path, blocks: &mut Vec<Block>) {
+    const FILLERS: [&str; 6] = ["controllers", "containers", "initcontainers", "main", "deployment", "statefulset"];
     for (key, inner) in value.as_object().into_iter().flatten() {
         path.0.push(Step::Key(key.clone()));
         let is_block = inner
@@ -180,7 +230,13 @@ fn find_blocks(value: &Value, path: &mut Path, blocks: &mut Vec<Path>) {
             .is_some_and(|block| block.keys().all(|key| ["requests", "limits", "claims"].contains(&key.as_str())));
         let is_volume = !inner["requests"]["storage"].is_null();
         if key == "resources" && (is_block || inner.is_null()) && !is_volume {
-            blocks.push(path.clone());
+            let above = path.parent().to_string();
+            let names = above
+                .split('.')
+                .map(squash)
+                .filter(|key| !key.is_empty() && !FILLERS.contains(&key.as_str()))
+                .collect();
+            blocks.push(Block { path: path.clone(), names, own_name: text(&value["name"]).map(|name| squash(&name)) });
         } else {
             find_blocks(inner, path, blocks);
         }
@@ -188,7 +244,12 @@ fn find_blocks(value: &Value, path: &mut Path, blocks: &mut Vec<Path>) {
     }
 }
 
-fn flux(workspace: &Workspace, objects: &[Object], index: usize) -> Values {
+fn flux(workspace: &Workspace, objects: &mut [Object], index: usize) -> Values {
+    let rendering = objects[index].value(workspace)["spec"]["postRenderers"].to_string();
+    if rendering.contains("requests") || rendering.contains("limits") {
+        objects[index].opaque =
+            Some("its postRenderers set resources, and beat any values: edit it by hand".to_owned());
+    }
     let (object, value) = (&objects[index], objects[index].value(workspace));
     let (spec, target) = (&value["spec"], text(&value["spec"]["targetNamespace"]));
     let name = text(&spec["releaseName"])
@@ -246,12 +307,12 @@ fn argo(workspace: &Workspace, objects: &mut Vec<Object>, index: usize) -> Vec<V
     found
 }
 
-fn values_file(workspace: &mut Workspace, objects: &[Object], file: usize) -> Values {
+fn values_file(workspace: &mut Workspace, objects: &mut Vec<Object>, file: usize) -> Values {
     let path = workspace.files[file].path.clone();
     let chart_folder = path.ancestors().skip(1).take(2).find(|folder| folder.join("Chart.yaml").is_file());
-    let chart = chart_folder
-        .and_then(|folder| workspace.load(&folder.join("Chart.yaml")))
-        .and_then(|chart| text(&workspace.get(&Place::root(chart, 0))["name"]));
+    let manifest = chart_folder.and_then(|folder| workspace.load(&folder.join("Chart.yaml")));
+    let manifest = manifest.map(|file| workspace.get(&Place::root(file, 0)).clone()).unwrap_or_default();
+    let chart = text(&manifest["name"]);
     let own = chart_folder.and_then(|folder| workspace.load(&folder.join("values.yaml")));
     // With no chart beside it, `podinfo-values.yaml`, or `values.yaml` in `podinfo/`, is taken to be podinfo's.
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
@@ -263,6 +324,16 @@ fn values_file(workspace: &mut Workspace, objects: &[Object], file: usize) -> Va
         chart.or(named).or(path.parent().and_then(|folder| Some(folder.file_name()?.to_string_lossy().into_owned())));
     let mut values = Values::new(workspace, objects, objects.len() - 1, Path::default(), None, name.clone());
     values.prefixes.extend(name);
+    values.subcharts =
+        list(&manifest["dependencies"]).iter().filter_map(|own| text(&own["alias"]).or(text(&own["name"]))).collect();
+    let root = Place::root(file, 0);
+    for (key, part) in workspace.get(&root).as_object().into_iter().flatten().filter(|(_, part)| part.is_object()) {
+        values.parts.insert(key.clone(), objects.len());
+        objects.push(Object {
+            opaque: objects[values.object].opaque.clone(),
+            ..Object::new(root.at(&Path::default().key(key).pointer(part)), &Value::Null)
+        });
+    }
     match (own, chart_folder) {
         (Some(own), Some(folder)) if own == file => {
             values.defaults = Defaults::None;
@@ -274,13 +345,7 @@ fn values_file(workspace: &mut Workspace, objects: &[Object], file: usize) -> Va
             values.has_variants =
                 siblings.filter(|name| name.contains("values") && !name.ends_with(".json")).count() > 1;
         }
-        (Some(own), _) => {
-            // These values can set a block that so far only the chart's own have.
-            let defaults = Place::root(own, 0);
-            find_blocks(workspace.get(&defaults), &mut Path::default(), &mut values.blocks);
-            values.blocks = Vec::from_iter(indexmap::IndexSet::<Path>::from_iter(values.blocks));
-            values.defaults = Defaults::At(defaults);
-        }
+        (Some(own), _) => values.build_on(workspace, Place::root(own, 0)),
         _ => {}
     }
     values

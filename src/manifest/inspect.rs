@@ -147,7 +147,7 @@ pub fn probes(sources: &[Source], from_files: usize, advised: &[Advice]) -> Vec<
         .enumerate()
         .for_each(|(index, source)| by_name.entry((source.kind(), &source.name)).or_default().push((index, source)));
     let finding = |advice: &Advice| {
-        let startup = advice.startup.filter(|_| !advice.is_one_phase() && advice.steady.is_some())?;
+        let startup = advice.startup.filter(|_| !advice.one_phase && advice.steady.is_some())?;
         let mut known = by_name.get(&(advice.kind.as_str(), advice.workload.as_str())).into_iter().flatten();
         let (object, new) = (format!("{} {}", advice.kind, advice.workload_path()), AuditFinding::new);
         let Some((index, source)) =
@@ -200,7 +200,7 @@ pub fn probes(sources: &[Source], from_files: usize, advised: &[Advice]) -> Vec<
 pub fn crowding(advice: &Advice, starts: &[Start]) -> Option<AuditFinding> {
     let mut heavy: Vec<&Start> = starts
         .iter()
-        .filter(|start| start.cpu_seconds >= Some(HEAVY_BOOT) && start.node.is_some() && !advice.is_one_phase())
+        .filter(|start| start.cpu_seconds >= Some(HEAVY_BOOT) && start.node.is_some() && !advice.one_phase)
         .collect();
     heavy.sort_by(|a, b| a.node.cmp(&b.node).then(a.time.total_cmp(&b.time)));
     let together = heavy
@@ -245,5 +245,5 @@ pub fn helm_defaults(workspace: &Workspace, objects: &[Object], values: &Values)
             ..AuditFinding::new(FindingId::HelmDefaultCpuLimit, Severity::Info, object, message, step)
         })
     };
-    values.blocks.iter().filter_map(finding).collect()
+    values.blocks.iter().filter_map(|block| finding(&block.path)).collect()
 }

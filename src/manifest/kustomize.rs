@@ -70,7 +70,32 @@ pub fn objects(workspace: &mut Workspace) -> Vec<Object> {
             && !is_kustomization(&workspace.files[*file].path)
     });
     objects.extend(alone.flat_map(|file| Object::all_in(workspace, file)));
+    mark_deployed_twice(workspace, &mut objects);
     objects
+}
+
+/// Flux and Argo CD can deploy one folder to several namespaces, and an edit for one would reach them all.
+fn mark_deployed_twice(workspace: &Workspace, objects: &mut [Object]) {
+    let mut namespaces: HashMap<PathBuf, HashSet<String>> = HashMap::new();
+    for object in objects.iter().filter(|object| matches!(object.kind.as_str(), "Kustomization" | "Application")) {
+        let spec = &object.value(workspace)["spec"];
+        let path = text(&spec["path"]).or(text(&spec["source"]["path"]));
+        if let Some((path, namespace)) =
+            path.zip(text(&spec["targetNamespace"]).or(text(&spec["destination"]["namespace"])))
+        {
+            namespaces.entry(path.trim_start_matches("./").into()).or_default().insert(namespace);
+        }
+    }
+    namespaces.retain(|path, namespaces| namespaces.len() > 1 && path.file_name().is_some());
+    for object in objects.iter_mut().filter(|_| !namespaces.is_empty()) {
+        let home = folder(workspace, object.stages.last().map_or(object.layers[0].place.file, |stage| stage.file));
+        let mut parts = home.components();
+        let mut endings = std::iter::from_fn(|| parts.next().map(|_| parts.as_path().to_owned()));
+        if endings.any(|ending| namespaces.contains_key(&ending)) {
+            object.opaque =
+                Some("Flux or Argo CD deploys its folder to several namespaces: give each an overlay".to_owned());
+        }
+    }
 }
 
 /// The kustomizations that no other includes, anywhere in the repository, if they reach a given file.
@@ -248,7 +273,15 @@ impl Builder<'_> {
             let file =
                 entry.as_str().or(entry["path"].as_str()).and_then(|path| self.workspace.load(&folder.join(path)));
             self.used.extend(file);
-            let content = file.map_or_else(|| entry.to_string(), |file| self.workspace.files[file].text.clone());
+            let written = file.map_or(entry, |file| self.workspace.get(&Place::root(file, 0)));
+            // A replacement's source is only read.
+            let targets: Vec<&Value> =
+                list(written).iter().chain([written]).filter_map(|each| each.get("targets")).collect();
+            let content = match file {
+                _ if !targets.is_empty() => serde_json::json!(targets).to_string(),
+                Some(file) => self.workspace.files[file].text.clone(),
+                None => entry.to_string(),
+            };
             if content.contains("resources") && (content.contains("limits") || content.contains("requests")) {
                 objects.iter_mut().for_each(|object| object.opaque = Some("a kustomize replacement or transformer sets resources, and those are not followed: edit it by hand".to_owned()));
             }
@@ -267,10 +300,22 @@ fn rename(object: &mut Object, kustomization: &Value) {
     object.labels.extend(labels.flat_map(pairs));
 }
 
+/// The labels that an object's kustomizations put on its pods, lowest first.
+pub fn pod_labels(workspace: &Workspace, object: &Object) -> Vec<(String, String)> {
+    let of_stage = |stage: &Stage| {
+        let own = workspace.get(&Place::root(stage.file, 0));
+        let reaching = list(&own["labels"])
+            .iter()
+            .filter(|set| set["includeSelectors"] == true || set["includeTemplates"] == true);
+        reaching.map(|set| &set["pairs"]).chain([&own["commonLabels"]]).flat_map(pairs)
+    };
+    object.stages.iter().flat_map(of_stage).collect()
+}
+
 /// A patch's `target`.
 struct Selector<'a> {
-    /// For the group, kind, name and namespace.
-    patterns: [Option<Pattern>; 4],
+    /// For the group, kind, name, namespace and version.
+    patterns: [Option<Pattern>; 5],
     target: &'a Value,
     /// A patch that names itself reaches an object by any name that it has had.
     is_own_identity: bool,
@@ -289,7 +334,7 @@ impl<'a> Selector<'a> {
             let regex = (!is_plain).then(|| Regex::new(&format!("^(?:{pattern})$")).ok()).flatten();
             Some(regex.map_or(Pattern::Exact(pattern), Pattern::Regex))
         };
-        Self { patterns: ["group", "kind", "name", "namespace"].map(pattern), target, is_own_identity }
+        Self { patterns: ["group", "kind", "name", "namespace", "version"].map(pattern), target, is_own_identity }
     }
 
     fn matches(&self, object: &Object) -> bool {
@@ -306,6 +351,7 @@ impl<'a> Selector<'a> {
                     .stages
                     .iter()
                     .any(|stage| self.is_own_identity && stage.name.as_ref().is_some_and(|name| fits(2, name))))
+            && fits(4, object.api_version.rsplit('/').next().unwrap_or_default())
             && fits(0, object.api_version.split_once('/').map_or("", |(group, _)| group))
             && object
                 .namespace

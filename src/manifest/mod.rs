@@ -4,6 +4,7 @@ pub mod helm;
 pub mod inspect;
 pub mod kustomize;
 pub mod object;
+mod overlay;
 pub mod patch;
 pub mod path;
 pub mod pod;

@@ -5,10 +5,13 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::overlay;
 use super::path::{Change, Path, Step};
 use super::workspace::{Location, Place, Workspace};
 use super::yaml::Style;
 use crate::model::json::{list, pairs, text, word};
+
+const OWN_FILE_PREFIX: &str = "bootfit-";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Form {
@@ -67,7 +70,9 @@ impl Object {
     pub fn new(place: Place, value: &Value) -> Self {
         let metadata = &value["metadata"];
         let name = text(&metadata["name"]).unwrap_or_default();
-        let namespace = text(&metadata["namespace"]).filter(|namespace| !namespace.is_empty());
+        // Flux fills in a ${VARIABLE} later, so it could be any namespace.
+        let namespace =
+            text(&metadata["namespace"]).filter(|namespace| !namespace.is_empty() && !namespace.contains("${"));
         Self {
             api_version: word(&value["apiVersion"]).to_owned(),
             kind: word(&value["kind"]).to_owned(),
@@ -114,11 +119,18 @@ impl Object {
     }
 
     pub fn value<'a>(&self, workspace: &'a Workspace) -> Cow<'a, Value> {
+        self.value_up_to(workspace, self.layers.len() - 1)
+    }
+
+    fn value_up_to<'a>(&self, workspace: &'a Workspace, top: usize) -> Cow<'a, Value> {
         let mut value = Cow::Borrowed(workspace.get(&self.layers[0].place));
-        for layer in &self.layers[1..] {
+        for layer in &self.layers[1..=top] {
             let patch = workspace.get(&layer.place);
             if layer.form == Form::StrategicMerge {
-                merge(value.to_mut(), patch, self.is_built_in());
+                // A patch names its target as that is called by then, and renames nothing.
+                let name = value["metadata"]["name"].clone();
+                overlay::merge(value.to_mut(), patch, self.is_built_in());
+                value.to_mut()["metadata"]["name"] = name;
                 continue;
             }
             // An operation that fails here is about something that the model leaves out, such as a generated label.
@@ -192,9 +204,16 @@ impl Object {
         };
         let mut top = changes.iter().map(|(path, _)| self.winner(workspace, &block(path), &before)).max().unwrap_or(0);
         if !self.owns(workspace, &self.layers[top]) {
-            top = self
-                .add_patch(workspace, top, changes, &before)
-                .map_err(|reason| self.obstacle(workspace, first, reason))?;
+            let is_ours = |layer: &Layer| {
+                let name = workspace.files[layer.place.file].path.file_name().unwrap_or_default();
+                self.owns(workspace, layer) && name.to_string_lossy().starts_with(OWN_FILE_PREFIX)
+            };
+            top = match self.layers.iter().rposition(is_ours).filter(|earlier_patch| *earlier_patch > top) {
+                Some(earlier_patch) => earlier_patch,
+                None => self
+                    .add_patch(workspace, top, changes, &before)
+                    .map_err(|reason| self.obstacle(workspace, first, reason))?,
+            };
         }
         changes.iter().for_each(|change| self.write(workspace, top, change));
         if pruned(self.value(workspace).into_owned()) != pruned(desired) {
@@ -211,14 +230,18 @@ impl Object {
         let Layer { place, form, .. } = &self.layers[layer];
         let (built, mut own) = (self.value(workspace).into_owned(), workspace.get(place).clone());
         match form {
-            Form::JsonPatch => write_operation(&mut own, &built, path, value),
+            Form::JsonPatch => overlay::write_operation(&mut own, &built, path, value),
             Form::StrategicMerge if path.0.iter().any(|step| matches!(step, Step::Index(_))) => {
                 // A list with no names is replaced whole.
                 let list = Path(path.0.iter().take_while(|step| !matches!(step, Step::Index(_))).cloned().collect());
                 list.apply(&mut own, Some(list.of(&built).clone()));
                 path.apply(&mut own, value.clone());
             }
-            _ => path.apply(&mut own, value.clone()),
+            Form::StrategicMerge => {
+                overlay::name_in_order(&mut own, &self.value_up_to(workspace, layer), path);
+                path.apply(&mut own, value.clone());
+            }
+            Form::Whole => path.apply(&mut own, value.clone()),
         }
         workspace.set(place, own.clone());
         let built = self.value(workspace);
@@ -251,7 +274,7 @@ impl Object {
     ) -> Result<Place, String> {
         let host = Place::root(self.stages[stage].file, 0);
         let name = format!(
-            "bootfit-{}-{purpose}.yaml",
+            "{OWN_FILE_PREFIX}{}-{purpose}.yaml",
             self.name.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.', "-")
         );
         let path = workspace.files[host.file].path.with_file_name(&name);
@@ -320,75 +343,13 @@ fn is_late(workspace: &Workspace, layer: &Layer, kustomization: usize) -> bool {
     layer.form == Form::JsonPatch && !list(&workspace.get(&Place::root(kustomization, 0))["patchesJson6902"]).is_empty()
 }
 
-/// Changes the operation that sets the place, or adds one.
-fn write_operation(patch: &mut Value, built: &Value, path: &Path, value: &Option<Value>) {
-    let Some(operations) = patch.as_array_mut() else { return };
-    let prefix = |depth: usize| Path(path.0[..depth].to_vec());
-    let pointers: Vec<String> = (0..=path.0.len()).map(|depth| prefix(depth).pointer(built)).collect();
-    let sets = |operation: &Value| {
-        pointers.iter().position(|pointer| operation["path"] == **pointer).filter(|_| operation["op"] != "test")
-    };
-    let setter = operations.iter().enumerate().rev().find_map(|(index, operation)| Some((index, sets(operation)?)));
-    match (setter.filter(|(index, _)| operations[*index].get("value").is_some()), value) {
-        (Some((index, depth)), None) if depth == path.0.len() => drop(operations.remove(index)),
-        (Some((index, depth)), _) => {
-            Path(path.0[depth..].to_vec()).apply(&mut operations[index]["value"], value.clone())
-        }
-        (None, Some(value)) => {
-            let depth = (1..path.0.len()).find(|depth| prefix(*depth).of(built).is_null()).unwrap_or(path.0.len());
-            let mut content = Value::Null;
-            Path(path.0[depth..].to_vec()).apply(&mut content, Some(value.clone()));
-            operations.push(json!({"op": "add", "path": pointers[depth], "value": content}));
-        }
-        (None, None) => {}
-    }
-}
-
-/// A strategic merge, as far as containers and their settings need it.
-fn merge(value: &mut Value, patch: &Value, by_name: bool) {
-    let is_named =
-        |items: &[Value]| by_name && !items.is_empty() && items.iter().all(|item| item.get("name").is_some());
-    match patch {
-        Value::Object(changes) => {
-            if !value.is_object() || changes.get("$patch").is_some_and(|directive| directive == "replace") {
-                *value = json!({});
-            }
-            for (key, change) in changes.iter().filter(|(key, _)| !key.starts_with('$')) {
-                if change.is_null() || change["$patch"] == "delete" {
-                    value.as_object_mut().expect("it was made one").shift_remove(key);
-                } else {
-                    merge(&mut value[key], change, by_name);
-                }
-            }
-        }
-        Value::Array(changes) if is_named(changes) => {
-            let mut rest = list(value).to_vec();
-            // kustomize puts the patch's items first, which matters to a later patch by position.
-            let mut items = Vec::new();
-            for change in changes {
-                let mut item = rest
-                    .iter()
-                    .position(|item| item["name"] == change["name"])
-                    .map_or(Value::Null, |index| rest.remove(index));
-                merge(&mut item, change, by_name);
-                items.extend((change["$patch"] != "delete").then_some(item));
-            }
-            *value = items.into_iter().chain(rest).collect();
-        }
-        _ => *value = patch.clone(),
-    }
-}
-
-/// Without empty mappings, which mean the same as none, and with containers in order of name.
+/// Without empty mappings, which mean the same as none.
 fn pruned(value: Value) -> Value {
     match value {
         Value::Object(map) => {
             map.into_iter().map(|(key, value)| (key, pruned(value))).filter(|(_, value)| *value != json!({})).collect()
         }
-        Value::Array(mut items) => {
-            items.sort_by(|a, b| word(&a["name"]).cmp(word(&b["name"])));
-            items.into_iter().map(pruned).collect()
-        }
+        Value::Array(items) => items.into_iter().map(pruned).collect(),
         other => other,
     }
 }

@@ -1,17 +1,20 @@
 //! Rewriting policies so that they no longer force a CPU limit, in an order that rejects no pod on the way.
 
+use std::collections::{HashMap, HashSet};
+
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::object::Object;
 use super::path::{Change, Path, Step};
+use super::pod::Template;
 use super::workspace::{Edit, Location, Workspace};
 use super::yaml::{self, Style};
-use crate::model::json::{amount, list};
+use crate::model::json::{amount, list, text};
 use crate::model::policy::Demands;
-use crate::model::quantity;
 use crate::model::resources::{Field, Resource};
+use crate::model::{quantity, stats};
 use crate::policy::inventory::{Content, Entry, Inventory, Source};
 
 /// The default CPU request written where one used to follow from a default limit.
@@ -93,7 +96,23 @@ pub fn plan(workspace: &mut Workspace, objects: &mut [Object], inventory: &Inven
         inventory.entries.iter().filter_map(|entry| Some((layer(entry)?, entry))).collect();
     steps.sort_by_key(|step| step.0);
     let (mark, layers) = (workspace.mark(), objects.iter().map(|object| object.layers.clone()).collect::<Vec<_>>());
-    let mut refused = std::collections::HashMap::new();
+    // By namespace, the least default CPU request: it must meet every minimum, and cannot fall under an autoscaler.
+    let mut floors: HashMap<Option<String>, f64> = HashMap::new();
+    let minimums = inventory.entries.iter().flat_map(|entry| {
+        let bounds = if let Content::LimitRange(range) = &entry.content { &range.bounds[..] } else { &[] };
+        let cpu = bounds.iter().filter(|bounds| bounds.resource == Resource::Cpu);
+        cpu.filter_map(|bounds| Some((entry.namespace.clone(), bounds.min?)))
+    });
+    for (namespace, floor) in
+        minimums.chain(autoscaled_on_a_default(workspace, objects).map(|namespace| (namespace, f64::MAX)))
+    {
+        floors.entry(namespace).and_modify(|least| *least = least.max(floor)).or_insert(floor);
+    }
+    let least_default = |entry: &Entry| {
+        stats::max([&entry.namespace, &None].into_iter().filter_map(|namespace| floors.get(namespace).copied()))
+            .unwrap_or(0.0)
+    };
+    let mut refused = HashMap::new();
     loop {
         let is_unknown = |entry: &&Entry| entry.enforced && matches!(entry.content, Content::NotUnderstood(_));
         let mut in_the_way: Vec<(Layer, &Entry)> =
@@ -113,9 +132,10 @@ pub fn plan(workspace: &mut Workspace, objects: &mut [Object], inventory: &Inven
                     Some(format!("{} may still demand a CPU limit, and must change first", other.object())),
                 ),
                 (None, None) => (State::ByHand, Some("it is in none of the given files".to_owned())),
-                (None, Some(origin)) => match edit(workspace, &mut objects[origin], entry).and_then(|()| {
-                    workspace.touched_since(before).find_map(|file| refused.get(&file).cloned()).map_or(Ok(()), Err)
-                }) {
+                (None, Some(origin)) => match edit(workspace, &mut objects[origin], entry, least_default(entry))
+                    .and_then(|()| {
+                        workspace.touched_since(before).find_map(|file| refused.get(&file).cloned()).map_or(Ok(()), Err)
+                    }) {
                     Ok(()) => (State::Edited, None),
                     Err(reason) => (State::ByHand, Some(reason)),
                 },
@@ -145,7 +165,23 @@ pub fn plan(workspace: &mut Workspace, objects: &mut [Object], inventory: &Inven
     }
 }
 
-fn edit(workspace: &mut Workspace, object: &mut Object, entry: &Entry) -> Result<(), String> {
+/// The namespaces of autoscaled workloads with a container that sets no CPU of its own.
+fn autoscaled_on_a_default(workspace: &Workspace, objects: &[Object]) -> impl Iterator<Item = Option<String>> {
+    let scalers =
+        objects.iter().filter(|object| matches!(object.kind.as_str(), "HorizontalPodAutoscaler" | "ScaledObject"));
+    let targets: HashSet<String> =
+        scalers.filter_map(|scaler| text(&scaler.value(workspace)["spec"]["scaleTargetRef"]["name"])).collect();
+    let has_no_cpu = move |object: &&Object| {
+        let shape = || Template::of(&object.value(workspace))?.shape().ok();
+        targets.contains(&object.original_name)
+            && shape().is_some_and(|pod| {
+                pod.containers.iter().any(|(_, own)| own.cpu_request_cores.or(own.cpu_limit_cores).is_none())
+            })
+    };
+    objects.iter().filter(has_no_cpu).map(|object| object.namespace.clone())
+}
+
+fn edit(workspace: &mut Workspace, object: &mut Object, entry: &Entry, least_default: f64) -> Result<(), String> {
     let value = object.value(workspace).into_owned();
     let changes = match &entry.content {
         Content::Quota(quota) => {
@@ -157,18 +193,18 @@ fn edit(workspace: &mut Workspace, object: &mut Object, entry: &Entry) -> Result
             on_requests.into_iter().chain([(hard.key("limits.cpu"), None)]).collect()
         }
         Content::Rule(demands) => rule(&value, entry, demands)?,
-        _ => vec![(Path::dotted("spec.limits"), Some(limit_range(&value["spec"]["limits"])))],
+        _ => vec![(Path::dotted("spec.limits"), Some(limit_range(&value["spec"]["limits"], least_default)))],
     };
     object.change(workspace, &changes).map_err(|obstacle| obstacle.reason)
 }
 
-fn limit_range(items: &Value) -> Value {
+fn limit_range(items: &Value, least_default: f64) -> Value {
     let fix = |item: &Value| {
         let (mut item, cpu) = (item.clone(), |key: &str| amount(&item[key]["cpu"]).ok().flatten());
         if let (true, None, Some(limit)) =
             (item["type"] == "Container", cpu("defaultRequest"), cpu("default").or(cpu("max")))
         {
-            let request = MODEST_REQUEST.min(limit).max(cpu("min").unwrap_or(0.0));
+            let request = MODEST_REQUEST.max(least_default).min(limit);
             Path::dotted("defaultRequest.cpu").apply(&mut item, Some(quantity::cpu(request).into()));
         }
         ["default", "max", "maxLimitRequestRatio"]

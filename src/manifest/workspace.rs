@@ -178,6 +178,12 @@ impl Workspace {
         let mut workspace = Self { current_folder: std::env::current_dir()?.canonicalize()?, ..Self::default() };
         let mut found = indexmap::IndexSet::new();
         for given in paths {
+            let piped = files::or_standard_input(given);
+            if piped.metadata().is_ok_and(|pipe| !pipe.is_dir() && (given == "-" || !pipe.is_file())) {
+                found.insert(piped.to_owned());
+                workspace.roots.push(piped.to_owned());
+                continue;
+            }
             let root =
                 given.canonicalize().with_context(|| format!("cannot open {}: check the path", given.display()))?;
             let in_template = root
@@ -389,6 +395,10 @@ pub fn diff(edits: &[Edit]) -> String {
 
 pub fn write(edits: &[Edit]) -> Result<()> {
     let stage = |edit: &Edit| {
+        anyhow::ensure!(
+            !["/dev/stdin", "/dev/fd"].iter().any(|pipe| edit.path.starts_with(pipe)),
+            "piped input cannot be written back: leave out --write"
+        );
         anyhow::ensure!(
             std::fs::read_to_string(&edit.path).ok() == edit.before,
             "{} changed while bootfit ran, so nothing was written: run it again",

@@ -40,6 +40,9 @@ pub struct Advice {
     pub container: String,
     #[serde(default)]
     pub role: Role,
+    /// A job or a one-shot init container.
+    #[serde(default)]
+    pub one_phase: bool,
     pub image: Option<String>,
     #[serde(default)]
     pub status: Status,
@@ -187,11 +190,6 @@ impl Advice {
             }
         }
         resources
-    }
-
-    /// A job or a one-shot init container.
-    pub fn is_one_phase(&self) -> bool {
-        self.role == Role::Init || (self.role == Role::App && super::inventory::runs_to_completion(&self.kind))
     }
 
     /// Changes one advised value, and says why.

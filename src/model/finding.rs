@@ -19,6 +19,7 @@ pub enum FindingId {
     MemoryLeak,
     SteadyOom,
     CrashLoop,
+    NeverReady,
     StartupThrottled,
     SteadyThrottled,
     StartupRegression,

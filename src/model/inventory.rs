@@ -12,6 +12,9 @@ pub struct Namespace {
     pub cluster: Option<String>,
     pub name: String,
     pub policy: Policy,
+    /// The most of each resource that one node of its cluster can give, as requests.
+    #[serde(default)]
+    pub largest_node: Resources,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -24,12 +27,13 @@ pub struct Owner {
 
 impl Owner {
     pub fn runs_to_completion(&self) -> bool {
-        runs_to_completion(&self.kind)
+        matches!(self.kind.as_str(), "Job" | "CronJob" | "ScaledJob" | "Workflow" | "TaskRun" | "JobSet")
     }
-}
 
-pub fn runs_to_completion(kind: &str) -> bool {
-    matches!(kind, "Job" | "CronJob" | "ScaledJob" | "Workflow" | "TaskRun")
+    /// Its pods must be restarted when they exit. Of any other kind, only their ends tell.
+    pub fn keeps_running(&self) -> bool {
+        matches!(self.kind.as_str(), "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet" | "Rollout")
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -47,8 +47,9 @@ pub struct Profile {
     /// Of each life that was not OOM-killed.
     pub unkilled_peaks: Vec<LifePeak>,
     pub killed_earlier: bool,
-    /// Its latest lives all died young.
-    pub crash_looping: bool,
+    pub doubt: Option<Doubt>,
+    /// How long the current release has been in steady state, where an older one is in the window too.
+    pub new_release_seconds: Option<f64>,
     pub leak: Option<Leak>,
     pub memory: MemoryEvidence,
     pub jvm: Option<Jvm>,
@@ -70,6 +71,26 @@ impl Profile {
     /// The largest working set sampled in either phase.
     pub fn sampled_peak(&self) -> Option<f64> {
         stats::max_known([self.memory.startup_max, self.steady.and_then(|steady| steady.memory_max_bytes)])
+    }
+}
+
+/// Why the usage so far may be less than the container needs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doubt {
+    /// Its latest lives all died young.
+    CrashLoop,
+    NeverReady,
+    /// Only older releases have reached steady state.
+    NewRelease,
+}
+
+impl Doubt {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::CrashLoop => "it keeps dying",
+            Self::NeverReady => "it has not turned Ready",
+            Self::NewRelease => "its current release has not settled",
+        }
     }
 }
 
@@ -176,6 +197,8 @@ pub struct MemoryEvidence {
     /// The most that the working set exceeded RSS.
     pub cache: Option<f64>,
     pub rss_max: Option<f64>,
+    /// The highest steady peak is that of a life whose memory is still climbing.
+    pub still_growing: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -115,7 +115,7 @@ enum Spelled {
     Text(String),
 }
 
-fn cores<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+fn amount<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
     let value = match Spelled::deserialize(input)? {
         Spelled::Number(value) => value,
         Spelled::Text(text) => quantity::parse(&text).map_err(D::Error::custom)?,
@@ -123,8 +123,15 @@ fn cores<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
     if value >= 0.0 && value.is_finite() { Ok(value) } else { Err(D::Error::custom("a quantity cannot be negative")) }
 }
 
+fn cores<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+    match amount(input)? {
+        value if value > 8.0 => Err(D::Error::custom(format!("that is {value} cores: write millicores as in \"50m\""))),
+        value => Ok(value),
+    }
+}
+
 fn bytes<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
-    match cores(input)? {
+    match amount(input)? {
         value if value > 0.0 && value < 65536.0 => {
             Err(D::Error::custom(format!("that is {value} bytes: add a unit, as in \"64Mi\"")))
         }

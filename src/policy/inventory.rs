@@ -115,6 +115,10 @@ impl Inventory {
                 ("v1", "LimitRange") => {
                     entries.push(entry(limit_range(source).map_or_else(unreadable, Content::LimitRange)))
                 }
+                (_, "ClusterResourceQuota") if source.value["spec"]["quota"]["hard"].get("limits.cpu").is_some() => {
+                    let reason = "it counts limits.cpu, in namespaces that its selector is not followed to".to_owned();
+                    entries.push(Entry { namespace: None, ..entry(Content::NotUnderstood(reason)) })
+                }
                 _ if engines::handles(source) => {
                     // Probing takes a few hundred evaluations, and a tree often repeats a policy.
                     let key = format!(

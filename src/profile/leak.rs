@@ -5,10 +5,12 @@ use super::lives::SURVIVAL_SECONDS;
 use crate::model::profile::Leak;
 use crate::model::quantity::MI;
 use crate::model::stats;
-use crate::model::time::HOUR;
+use crate::model::time::{DAY, HOUR};
 
 /// The share of memory's variance that a rising line must explain.
 const STRAIGHTNESS: f64 = 0.85;
+/// The same under a daily cycle or a garbage collector's saw-tooth, where both halves of a life must climb alike.
+const NOISY_STRAIGHTNESS: f64 = 0.4;
 /// The share of the container's steady time that must be spent in such lives.
 const PREVALENCE: f64 = 0.6;
 
@@ -20,34 +22,66 @@ struct Line {
     straightness: f64,
 }
 
-/// Least squares, from the weighted sums whose columns start with `prefix`.
-fn fit(life: &Record, prefix: &str) -> Option<Line> {
-    let mean = |name: &str| life.ratio(&format!("{prefix}{name}"), &format!("{prefix}w"));
+#[derive(Clone, Copy)]
+enum Part {
+    Whole,
+    FirstHalf,
+    SecondHalf,
+}
+
+/// Least squares, from the weighted sums.
+fn fit(life: &Record, part: Part) -> Option<Line> {
+    let sum = |name: &str| {
+        let (whole, late) = (life.value(name), life.value(&format!("late_{name}")));
+        [whole, whole - late, late][part as usize]
+    };
+    let mean = |name: &str| stats::ratio(sum(name), sum("w"));
     let (x, y) = (mean("wx")?, mean("wy")?);
     let (var_x, var_y, covariance) = (mean("wxx")? - x * x, mean("wyy")? - y * y, mean("wxy")? - x * y);
     let slope = stats::ratio(covariance, var_x)?;
     Some(Line { slope, intercept: y - slope * x, straightness: stats::ratio(covariance * covariance, var_x * var_y)? })
 }
 
+fn length(life: &Record) -> f64 {
+    life.value("last") - life.value("first")
+}
+
+impl Line {
+    fn rises_by(&self, share: f64, seconds: f64) -> bool {
+        self.slope * seconds / HOUR >= (share * self.intercept).max(16.0)
+    }
+
+    fn holds_in(&self, life: &Record, part: Part) -> bool {
+        fit(life, part).is_some_and(|own| own.slope >= 0.5 * self.slope)
+    }
+}
+
+/// Too soon or too noisy to call a leak, but its peak so far is no bound.
+pub fn is_growing(life: &Record) -> bool {
+    fit(life, Part::Whole).is_some_and(|line| {
+        line.straightness >= NOISY_STRAIGHTNESS
+            && line.rises_by(0.15, length(life))
+            && line.holds_in(life, Part::SecondHalf)
+    })
+}
+
 /// `lives` are the steady figures of one container's lives.
 pub fn find(lives: &[Record], killed_in_steady_state: bool) -> Option<Leak> {
-    let length = |life: &Record| life.value("last") - life.value("first");
     let judged: Vec<&Record> = lives.iter().filter(|life| length(life) >= SURVIVAL_SECONDS).collect();
     let climbs = |life: &&Record| {
-        let line = fit(life, "").filter(|line| line.slope > 0.0 && line.straightness >= STRAIGHTNESS)?;
         // A cache flattens out; a leak keeps its pace.
-        fit(life, "late_").filter(|late| late.slope >= 0.5 * line.slope)?;
-        Some((length(life), line))
+        let line = fit(life, Part::Whole).filter(|line| line.slope > 0.0 && line.holds_in(life, Part::SecondHalf))?;
+        let outlasts_cycles = killed_in_steady_state || length(life) >= 3.0 * DAY;
+        let is_noisy_leak =
+            outlasts_cycles && line.straightness >= NOISY_STRAIGHTNESS && line.holds_in(life, Part::FirstHalf);
+        (line.straightness >= STRAIGHTNESS || is_noisy_leak).then(|| (length(life), line))
     };
     let climbing: Vec<(f64, Line)> = judged.iter().filter_map(climbs).collect();
     let share =
         stats::ratio(climbing.iter().map(|(seconds, _)| seconds).sum(), judged.iter().map(|life| length(life)).sum())?;
     // Without a kill to confirm it, a rise must outlast a heap filling up and outgrow a daily cycle.
     let (least_seconds, least_rise) = if killed_in_steady_state { (0.0, 0.1) } else { (HOUR, 0.3) };
-    let is_large = |(seconds, line): &(f64, Line)| {
-        let rise = line.slope * seconds / HOUR;
-        *seconds >= least_seconds && rise >= (least_rise * line.intercept).max(16.0)
-    };
+    let is_large = |(seconds, line): &(f64, Line)| *seconds >= least_seconds && line.rises_by(least_rise, *seconds);
     (share >= PREVALENCE && climbing.iter().any(is_large)).then_some(())?;
     Some(Leak {
         bytes_per_second: stats::median(climbing.iter().map(|(_, line)| line.slope))? * MI / HOUR,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use polars::prelude::*;
 
-use crate::model::inventory::{Container, Life, Pod, Readiness, Workload};
+use crate::model::inventory::{Container, ExitReason, Life, Pod, Readiness, Workload};
 use crate::model::resources::{Resources, Role};
 use crate::model::settings::{Settings, Sizing};
 use crate::model::shard::{Shard, YOUNG_SECONDS};
@@ -50,6 +50,12 @@ impl Run<'_> {
             return None;
         };
         (ready.end - start <= YOUNG_SECONDS).then_some((ready.start - start, ready.end - start))
+    }
+
+    /// An age at which it was still not Ready, for a boot too long to be followed to its end.
+    pub fn long_unready(&self) -> Option<f64> {
+        let Readiness::Within(ready) = self.life.readiness else { return None };
+        Some(ready.start - self.life.start?).filter(|age| self.is_start && *age >= YOUNG_SECONDS)
     }
 
     pub fn spec_at_start(&self) -> Option<Resources> {
@@ -114,7 +120,7 @@ impl<'a> Subject<'a> {
         let is_replaced =
             |pod: &Pod| pod.created > newest.0.created && pod.containers.iter().any(|container| container.status_known);
         let longest_death = stats::max(runs.iter().filter(|run| run.died_young()).map(Run::lifetime)).unwrap_or(0.0);
-        let in_job = workload.owner.runs_to_completion() || (workload.owner.kind == "Pod" && completed(&runs));
+        let in_job = workload.owner.runs_to_completion() || (!workload.owner.keeps_running() && complete(&runs));
         Self {
             workload: index,
             sizing,
@@ -150,9 +156,15 @@ impl<'a> Subject<'a> {
     }
 }
 
-/// A bare pod that ran once, to a clean end, is a job.
-fn completed(runs: &[Run]) -> bool {
-    matches!(runs, [only] if only.life.exit.is_some_and(|exit| exit.reason == crate::model::inventory::ExitReason::Completed) && only.pod.active.end <= only.life.seen.end + Pod::GRACE_SECONDS)
+/// Pods that run once, to a clean end, are jobs, whoever owns them.
+fn complete(runs: &[Run]) -> bool {
+    let ended_its_pod = |run: &&Run| {
+        run.life.exit.is_some_and(|exit| exit.reason == ExitReason::Completed)
+            && !run.life.restarted
+            && run.pod.active.end <= run.life.seen.end + Pod::GRACE_SECONDS
+    };
+    let completed = runs.iter().filter(ended_its_pod).count();
+    completed > 0 && 2 * completed >= runs.iter().filter(|run| run.life.exit.is_some()).count()
 }
 
 /// One more than the highest life id.

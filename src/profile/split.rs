@@ -43,8 +43,9 @@ impl Split {
                 return (!own.is_empty() && run.lifetime() > cut).then_some(End { seconds, cut });
             }
             let outlived = |end: &End| own.last().is_some_and(|last| last.to > end.cut.max(boot.settled_by));
-            boot.end(own, unready(run).unwrap_or(0.0))
-                .filter(|end| overlay.starts[index] > 0 && !run.never_came_up() && outlived(end))
+            boot.end(own, unready(run).unwrap_or(0.0)).filter(|end| {
+                overlay.starts[index] > 0 && !run.never_came_up() && run.long_unready().is_none() && outlived(end)
+            })
         };
         let ends: Vec<Option<End>> = subject.runs.iter().map(end).collect();
         let slowest = stats::max(ends.iter().flatten().map(|end| end.cut)).or(subject.sizing.startup);
@@ -53,7 +54,7 @@ impl Split {
             _ if run.life.start.is_none() => 0.0,
             (None, Some(seconds)) => seconds,
             _ if run.never_came_up() || (slowest.is_none() && run.died_young()) => f64::INFINITY,
-            _ => slowest.unwrap_or(0.0),
+            _ => run.long_unready().or(slowest).unwrap_or(0.0),
         };
         Self { cuts: subject.runs.iter().zip(&ends).map(cut).collect(), ends, slowest }
     }

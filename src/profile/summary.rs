@@ -2,10 +2,10 @@
 
 use super::frame::Record;
 use super::leak;
-use super::lives::{Run, Subject};
+use super::lives::{Run, SURVIVAL_SECONDS, Subject};
 use super::settle::End;
 use super::split::Split;
-use crate::model::inventory::ExitReason;
+use crate::model::inventory::{ExitReason, Readiness};
 use crate::model::profile::*;
 use crate::model::stats::{self, rounded};
 use crate::model::time::DAY;
@@ -66,6 +66,8 @@ impl<'a> Summary<'a> {
         let memory = self.memory_evidence();
         let steady = self.steady(basis).map(|steady| Steady { oom_kills: count(Phase::Steady), ..steady });
         let steady_lives: Vec<Record> = self.steady_records().collect();
+        let of_release: Vec<Record> = self.current_release().filter_map(|life| life.steady).collect();
+        let was_killed = kills.iter().any(|kill| kill.phase == Phase::Steady && !kill.child);
         // Where RSS shows that most of the working set is page cache, its growth is no leak.
         let is_cache = memory.cache.zip(memory.rss_max).is_some_and(|(cache, rss)| cache > rss / 2.0);
         Profile {
@@ -81,8 +83,11 @@ impl<'a> Summary<'a> {
             steady,
             unkilled_peaks: self.lives.iter().filter_map(unkilled_peak).collect(),
             killed_earlier: self.lives.iter().any(|life| life.run.container.killed_earlier),
-            crash_looping: subject.is_crash_looping(self.end),
-            leak: leak::find(&steady_lives, kills.iter().any(|kill| kill.phase == Phase::Steady && !kill.child))
+            doubt: self.doubt(),
+            new_release_seconds: (of_release.len() < steady_lives.len()).then(|| span(of_release.iter().copied())),
+            leak: [&steady_lives, &of_release]
+                .iter()
+                .find_map(|lives| leak::find(lives, was_killed))
                 .filter(|_| !is_cache),
             kills,
             memory,
@@ -93,6 +98,24 @@ impl<'a> Summary<'a> {
             status_known,
             spacing: stats::median(self.lives.iter().filter_map(|life| life.whole?.get("spacing"))),
             trace: None,
+        }
+    }
+
+    fn current_release(&self) -> impl Iterator<Item = &Figures<'a>> + Clone {
+        self.lives.iter().filter(|life| self.subject.is_current_release(life.run))
+    }
+
+    fn doubt(&self) -> Option<Doubt> {
+        let current = self.current_release();
+        let is_stuck = |life: &Figures| life.run.life.readiness == Readiness::Never;
+        if self.subject.is_crash_looping(self.end) {
+            Some(Doubt::CrashLoop)
+        } else if self.steady_records().next().is_none() {
+            None
+        } else if current.clone().all(is_stuck) && current.clone().any(|life| life.run.lifetime() >= SURVIVAL_SECONDS) {
+            Some(Doubt::NeverReady)
+        } else {
+            current.clone().all(|life| life.steady.is_none()).then_some(Doubt::NewRelease)
         }
     }
 
@@ -181,8 +204,7 @@ impl<'a> Summary<'a> {
     }
 
     fn basis(&self) -> Basis {
-        let current: Vec<&Figures> =
-            self.lives.iter().filter(|life| self.subject.is_current_release(life.run)).collect();
+        let current: Vec<&Figures> = self.current_release().collect();
         let steady = || current.iter().filter_map(|life| life.steady);
         let change =
             |record: Option<Record>| record.and_then(|record| record.ratio("p95_current", "p95")).unwrap_or(1.0);
@@ -261,7 +283,13 @@ impl<'a> Summary<'a> {
         let settled =
             sum(self.lives.iter().filter(|life| life.steady.is_some()).filter_map(|life| life.whole), "seconds");
         let latest = self.lives.iter().rev().find(|life| life.steady.is_some());
+        let peak = max(self.steady_records(), "memory_max").unwrap_or(0.0);
+        let running =
+            self.lives.iter().filter(|life| life.run.pod.is_active_at(self.end) && life.run.life.exit.is_none());
         MemoryEvidence {
+            still_growing: running
+                .filter_map(|life| life.steady)
+                .any(|life| life.value("memory_max") >= peak && leak::is_growing(&life)),
             startup_max: max(self.startup_records(), "memory_max"),
             high_water: max(whole(), "high_water"),
             high_water_complete: marked >= 0.9 * settled && latest.is_some_and(|life| is_marked(&life)),

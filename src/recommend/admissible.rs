@@ -4,9 +4,12 @@ use super::Group;
 use crate::model::advice::Advice;
 use crate::model::finding::{FindingId, Severity};
 use crate::model::policy::Policy;
-use crate::model::resources::{Field, Resource};
+use crate::model::resources::{Field, Resource, Resources};
 use crate::policy::admission::{self, PodShape};
 use crate::policy::constraints::Constraints;
+
+/// DaemonSets take the rest of a node.
+const NODE_SHARE: f64 = 0.9;
 
 /// With `guaranteed`, requests stay equal to limits.
 pub fn fit(advice: &mut Advice, constraints: &Constraints, guaranteed: bool) {
@@ -58,6 +61,50 @@ pub fn fit(advice: &mut Advice, constraints: &Constraints, guaranteed: bool) {
                 resource.readable(request)
             );
             advice.note(FindingId::AdviceConstrained, Severity::Warning, message);
+        }
+    }
+}
+
+/// A request that no node can give would leave the pod Pending.
+pub(super) fn fit_node(advice: &mut Advice, largest_node: &Resources, guaranteed: bool) {
+    for resource in Resource::ALL {
+        let field = resource.request();
+        let Some((wanted, node)) = advice.outcome()[field].zip(largest_node[field]) else { continue };
+        let most = resource.round_down(NODE_SHARE * node).max(advice.current[field].unwrap_or(0.0));
+        if wanted > most {
+            let [wanted, node] = [wanted, node].map(|value| resource.readable(value));
+            for field in [field, resource.limit()].into_iter().take(1 + usize::from(guaranteed)) {
+                advice.set(
+                    field,
+                    Some(most),
+                    format!("held to {}: the largest node has {node}", resource.readable(most)),
+                );
+            }
+            let message = format!(
+                "The {} should be {wanted}, but the largest node has {node}. Add a larger node, or more replicas.",
+                field.title()
+            );
+            advice.note(FindingId::AdviceConstrained, Severity::Warning, message);
+        }
+    }
+}
+
+/// Where a request did not get the raise that a ratio needed, the limit's raise gives way.
+pub(super) fn follow_requests(advice: &mut Advice, constraints: &Constraints) {
+    for resource in Resource::ALL {
+        let (advised, field) = (advice.outcome(), resource.limit());
+        let Some(((ratio, object), request)) =
+            constraints.max_ratio(resource).as_ref().zip(advised[resource.request()])
+        else {
+            continue;
+        };
+        let most = resource.round_down(ratio * request).max(advice.current[field].unwrap_or(0.0));
+        if advised[field] > Some(most) {
+            advice.set(
+                field,
+                Some(most),
+                format!("held to {}, the {ratio} times the request that {object} allows", resource.readable(most)),
+            );
         }
     }
 }

@@ -3,8 +3,8 @@
 use super::Case;
 use crate::model::advice::Confidence::{self, Low, Medium};
 use crate::model::finding::{FindingId, count};
-use crate::model::profile::WorkloadProfile;
-use crate::model::time::{DAY, readable_duration};
+use crate::model::profile::{Doubt, WorkloadProfile};
+use crate::model::time::{DAY, HOUR, readable_duration};
 
 /// Enough to have seen weekdays and a weekend.
 const FULL_HISTORY: f64 = 5.0 * DAY;
@@ -30,7 +30,9 @@ pub fn judge(case: &mut Case, workload: &WorkloadProfile) {
         cap(finished == 0, Medium, "no whole boot was measured");
         cap(!profile.memory.high_water_complete, Medium, "no high-water mark");
     }
-    cap(profile.crash_looping, Low, "it keeps dying");
+    cap(profile.doubt.is_some(), Low, profile.doubt.map_or("", Doubt::reason));
+    let is_fresh = profile.doubt.is_none() && profile.new_release_seconds.is_some_and(|seconds| seconds < HOUR);
+    cap(is_fresh, Low, "its current release has under an hour of steady state");
     cap(!profile.status_known, Low, "no kube-state-metrics");
     cap(case.advice.has(FindingId::MemoryLimitUnproven), Low, "a first memory limit from samples alone");
     cap(workload.owner.guessed, Medium, "the workload is inferred from generated names");

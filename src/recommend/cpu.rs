@@ -52,12 +52,16 @@ pub(super) fn request(case: &mut Case) {
 /// The cores that both phases want, and the sum behind it. A job's run is no boot to hurry through.
 pub(super) fn wanted(advice: &Advice, sizing: &Sizing) -> Option<(f64, String)> {
     let boot = advice.startup.and_then(|startup| match advice.steady {
-        None if advice.is_one_phase() => {
-            startup.cpu_peak_cores.map(|peak| (2.0 * peak, format!("2 × peak {}", cpu(peak))))
-        }
-        _ => startup
-            .cpu_seconds
-            .map(|work| (work / sizing.boot_target, format!("boot {work:.1} CPU-seconds ÷ {} s", sizing.boot_target))),
+        None if advice.one_phase => startup.cpu_peak_cores.map(|peak| (2.0 * peak, format!("2 × peak {}", cpu(peak)))),
+        _ => startup.cpu_seconds.map(|work| {
+            let (cores, sum) =
+                (work / sizing.boot_target, format!("boot {work:.1} CPU-seconds ÷ {} s", sizing.boot_target));
+            let is_free = startup.throttled_ratio.is_some_and(|ratio| ratio < STEADY_THROTTLED);
+            match advice.current.cpu_limit_cores.filter(|limit| is_free && *limit < cores) {
+                Some(limit) => (limit, format!("the {} under which the boot is not throttled", cpu(limit))),
+                None => (cores, sum),
+            }
+        }),
     });
     let steady = advice
         .steady

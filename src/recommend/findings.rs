@@ -2,10 +2,10 @@
 
 use super::{Case, cpu};
 use crate::model::finding::{FindingId, Severity, count};
-use crate::model::profile::{Kill, Phase};
+use crate::model::profile::{Doubt, Kill, Phase};
 use crate::model::quantity::{self, readable_memory};
 use crate::model::resources::Field;
-use crate::model::time::{HOUR, readable_duration};
+use crate::model::time::{DAY, HOUR, readable_duration};
 use crate::policy::constraints::Constraints;
 
 /// The share of a boot spent waiting for a CPU that shows a crowded node.
@@ -16,7 +16,11 @@ pub fn describe(case: &mut Case, constraints: &Constraints) {
     leak(case);
     throttling(case);
     let (profile, advice) = (case.profile, &mut case.advice);
-    if profile.crash_looping {
+    if profile.doubt == Some(Doubt::NeverReady) {
+        let message = "It runs, but has not turned Ready, so its usage is not that of a working container. Nothing is lowered until it has.";
+        advice.note(FindingId::NeverReady, Severity::Warning, message);
+    }
+    if profile.doubt == Some(Doubt::CrashLoop) {
         let message = format!(
             "It keeps exiting before it settles ({}). Nothing is lowered until it stays up.",
             count(profile.restarts, "restart")
@@ -41,7 +45,7 @@ pub fn describe(case: &mut Case, constraints: &Constraints) {
         let peak = if profile.memory.high_water_complete {
             "The high-water mark still covers its memory peak"
         } else {
-            "Its memory peak is unknown"
+            "Its boot's memory peak is unknown"
         };
         advice.note(FindingId::NoStartSeen, Severity::Info, format!("It did not start inside the window, so its boot was not measured. {peak}. A longer --window may include a start."));
     }
@@ -72,6 +76,9 @@ fn kills(case: &mut Case) {
                 Field::MemoryLimit.readable(limit),
                 Field::MemoryLimit.readable(case.advice.current.memory_limit_bytes)
             ),
+            Some(limit) if case.value(Field::MemoryLimit) <= Some(limit) => {
+                format!("It needs more than {}, which its other findings stand in the way of.", readable_memory(limit))
+            }
             Some(limit) => format!(
                 "A kill hides the demand, so the limit should go from {} to {}.",
                 readable_memory(limit),
@@ -99,9 +106,14 @@ fn leak(case: &mut Case) {
         )
     });
     let pace = leak.bytes_per_second * HOUR / quantity::MI;
-    let message = format!(
-        "Memory grows by {pace:.1}Mi an hour without levelling off{reaches}. Fix the leak: more memory only delays the kill."
-    );
+    let could_be_a_cycle =
+        case.profile.kills.is_empty() && case.profile.steady.is_some_and(|steady| steady.span_seconds < DAY);
+    let step = if could_be_a_cycle {
+        "It may be a daily cycle or a filling cache: check with a longer --window"
+    } else {
+        "Fix the leak: more memory only delays the kill"
+    };
+    let message = format!("Memory grows by {pace:.1}Mi an hour without levelling off{reaches}. {step}.");
     let severity = if case.profile.kills.is_empty() { Severity::Warning } else { Severity::Critical };
     case.advice.note(FindingId::MemoryLeak, severity, message);
 }
@@ -112,7 +124,7 @@ fn throttling(case: &mut Case) {
     let limit = Field::CpuLimit.readable(advice.current.cpu_limit_cores);
     let percent = |ratio: Option<f64>| (ratio.unwrap_or(0.0) * 100.0).round();
     if let Some(startup) = advice.startup.filter(|_| cpu::boot_is_throttled(advice)) {
-        let what = if advice.is_one_phase() { "run" } else { "boot" };
+        let what = if advice.one_phase { "run" } else { "boot" };
         let outlook = match (startup.seconds.zip(cpu::boot_seconds_under(advice, advised)), advised) {
             (Some((now, _)), _) if advised == advice.current.cpu_limit_cores => format!(
                 " It takes {} now, and the same with the advice, which keeps that limit.",

@@ -7,11 +7,11 @@ use crate::model::settings::QosChoice;
 use crate::policy::constraints::Constraints;
 
 pub fn apply(group: &mut Group, constraints: &Constraints) {
-    let live = || group.cases.iter().filter(|case| !case.profile.removed);
+    let live = || group.cases.iter().filter(|case| !case.profile.removed && case.profile.current.is_some());
     // The class is the pod's, so any of its containers can ask.
     group.guaranteed = match live().map(|case| case.sizing.qos).find(|qos| *qos != QosChoice::Keep) {
         Some(choice) => choice == QosChoice::Guaranteed,
-        None => live().all(|case| case.advice.current.is_guaranteed()),
+        None => live().next().is_some() && live().all(|case| case.advice.current.is_guaranteed()),
     };
     for case in group.cases.iter_mut().filter(|case| group.guaranteed && case.advice.recommended.is_some()) {
         let burstable = case.advice.outcome();
@@ -58,7 +58,9 @@ fn cpu_limit(case: &mut Case, constraints: &Constraints) {
     case.advice.arithmetic.retain(|step| step.field != Field::CpuLimit);
     let reason_to_keep = if profile.one_phase {
         Some("a job's limits are never lowered")
-    } else if profile.finished_starts().next().is_none() || profile.crash_looping {
+    } else if let Some(doubt) = profile.doubt {
+        Some(doubt.reason())
+    } else if profile.finished_starts().next().is_none() {
         Some("no whole boot was measured")
     } else if cpu::boot_is_throttled(&case.advice) || cpu::steady_is_throttled(&case.advice) {
         Some("it is throttled already")

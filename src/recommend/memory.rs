@@ -74,6 +74,8 @@ fn reason_to_keep(profile: &Profile) -> Option<&'static str> {
         Some("it was OOM-killed before the window")
     } else if profile.leak.is_some() {
         Some("it leaks, so its peak so far says nothing")
+    } else if profile.memory.still_growing {
+        Some("its memory is still growing")
     } else if !profile.memory.high_water_complete {
         Some("there is no high-water mark, and samples can miss a spike")
     } else {
@@ -113,6 +115,11 @@ fn adjust(case: &mut Case, current: f64, proven: Option<(f64, String)>) {
     let Some((limit, sum)) = proven else {
         return case.keep(Field::MemoryLimit, "no memory use was measured");
     };
+    if let Some(resized) = case.advice.held().memory_limit_bytes.filter(|resized| limit > current && *resized > current)
+    {
+        let reason = format!("{sum}, within the {} that its pod was resized to", show(resized));
+        return case.set(Field::MemoryLimit, Some(limit.min(resized)), reason);
+    }
     if limit >= current {
         return case.keep(
             Field::MemoryLimit,
@@ -148,6 +155,8 @@ fn first_limit(case: &mut Case, proven: Option<(f64, String)>) {
         Some("it was OOM-killed with no limit, so its demand is unknown")
     } else if profile.leak.is_some() {
         Some("it leaks, so any limit would be reached")
+    } else if profile.memory.still_growing {
+        Some("its memory is still growing")
     } else if jvm::is_jvm(case) {
         Some("a first limit would change the heap that a JVM chooses")
     } else {

@@ -15,7 +15,7 @@ mod two_phase;
 use crate::model::advice::Advice;
 use crate::model::finding::Severity;
 use crate::model::inventory::{Namespace, Status};
-use crate::model::profile::{NamespaceProfile, Profile, WorkloadProfile};
+use crate::model::profile::{Doubt, NamespaceProfile, Profile, WorkloadProfile};
 use crate::model::resources::{Field, Resources};
 use crate::model::settings::{Settings, Sizing};
 use crate::policy::constraints::Constraints;
@@ -74,18 +74,23 @@ pub fn advise(profile: &NamespaceProfile, settings: &Settings) -> Vec<Advice> {
             cpu::limit(case, &constraints, policy.incomplete);
             memory::request(case);
             memory::limit(case);
-            case.hold_if_dying();
+            case.hold_if_unproven();
         }
         guaranteed::apply(&mut group, &constraints);
-        group.cases.iter_mut().for_each(|case| admissible::fit(&mut case.advice, &constraints, group.guaranteed));
+        hpa::keep_reachable(&mut group);
+        for case in &mut group.cases {
+            admissible::fit(&mut case.advice, &constraints, group.guaranteed);
+            admissible::fit_node(&mut case.advice, &namespace.largest_node, group.guaranteed);
+        }
         groups.push(group);
     }
     quota::fit(&mut groups, policy);
     for group in &mut groups {
+        group.cases.iter_mut().for_each(|case| admissible::follow_requests(&mut case.advice, &constraints));
         admissible::check_pod(group, policy);
+        group.cases.iter_mut().for_each(|case| findings::describe(case, &constraints));
         hpa::retune(group);
         for case in &mut group.cases {
-            findings::describe(case, &constraints);
             regression::check(case);
             jvm::check(case);
             confidence::judge(case, group.workload);
@@ -111,6 +116,7 @@ impl<'a> Case<'a> {
             workload: workload.owner.name.clone(),
             container: profile.name.clone(),
             role: profile.role,
+            one_phase: profile.one_phase,
             image: profile.image.clone(),
             status: if profile.removed { Status::Deleted } else { workload.status },
             replicas: if profile.removed { 0 } else { workload.replicas },
@@ -129,19 +135,20 @@ impl<'a> Case<'a> {
             basis: profile.basis,
             ..Advice::default()
         };
-        let measured = profile.steady.is_some() || (profile.one_phase && profile.finished_starts().next().is_some());
+        let measured = profile.steady.is_some() || (profile.one_phase && profile.sampled_peak().is_some());
         let in_trouble = profile.kills.iter().any(|kill| kill.memory_limit_bytes.is_some())
-            || (profile.crash_looping && cpu::boot_is_throttled(&advice));
+            || (profile.doubt == Some(Doubt::CrashLoop) && cpu::boot_is_throttled(&advice));
         advice.recommended = ((measured || in_trouble) && !sizing.ignore).then_some(current);
         Self { profile, sizing, advice }
     }
 
-    /// What a container uses while it keeps dying is not what it needs.
-    fn hold_if_dying(&mut self) {
-        for field in Field::ALL.into_iter().filter(|_| self.profile.crash_looping) {
+    /// What a container uses before it is up is not what it needs.
+    fn hold_if_unproven(&mut self) {
+        let Some(doubt) = self.profile.doubt else { return };
+        for field in Field::ALL {
             let (current, advised) = (self.advice.current[field], self.value(field));
             if advised.is_some_and(|advised| current.map_or(field.is_limit(), |current| advised < current)) {
-                self.keep(field, "nothing is lowered while it keeps dying");
+                self.keep(field, &format!("nothing is lowered while {}", doubt.reason()));
             }
         }
     }

@@ -13,7 +13,7 @@ const CADVISOR: &str = "Scrape the kubelet's /metrics/cadvisor, and keep this me
 const STATE: &str = "Run kube-state-metrics 2.12 or later, and keep this metric in any allow-list.";
 
 /// Metrics of which any one will do, what is lost without them, and how to get them.
-const SIGNALS: [(&[&str], &str, &str); 19] = [
+const SIGNALS: [(&[&str], &str, &str); 20] = [
     (&["container_cpu_usage_seconds_total"], "Nothing can be analysed.", CADVISOR),
     (&["container_memory_working_set_bytes"], "No memory advice.", CADVISOR),
     (
@@ -57,6 +57,7 @@ const SIGNALS: [(&[&str], &str, &str); 19] = [
         "It exists only once a container has restarted. Keep it in any allow-list.",
     ),
     (&["kube_pod_container_status_ready", "kube_pod_status_ready_time"], "Time to Ready is unknown.", STATE),
+    (&["kube_node_status_allocatable"], "A request can be raised past what any node has.", STATE),
     (
         &["kube_resourcequota"],
         "Advice cannot be fitted to quotas.",

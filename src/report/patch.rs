@@ -23,7 +23,7 @@ fn side_notes(outcome: &Outcome) -> impl Iterator<Item = String> {
     outcome.also.iter().cloned().chain(findings).chain(outcome.held.iter().map(|held| format!("held back: {held}")))
 }
 
-fn skip_line(skipped: &Skipped) -> String {
+pub fn skip_line(skipped: &Skipped) -> String {
     let at = skipped.location.as_ref().map(|location| format!(" ({location})")).unwrap_or_default();
     format!("{}{at}: {}", skipped.subject.path, skipped.reason)
 }

@@ -68,7 +68,9 @@ fn flags_beat_variables_which_beat_the_file() {
     assert_between(container(&from_file, "queue-worker"), "recommended.memory_request_bytes", 100.0, 100.0);
     let namespace = |arguments| {
         let mut analyze = command(folder.path(), arguments);
-        finish(analyze.env("BOOTFIT_NAMESPACE", "data").env("BOOTFIT_FROM", "missing")).json()["containers"][0]["namespace"].clone()
+        finish(analyze.env("BOOTFIT_NAMESPACE", "data").env("BOOTFIT_FROM", "missing").env("BOOTFIT_WINDOW", "")).json()
+            ["containers"][0]["namespace"]
+            .clone()
     };
     assert_eq!([namespace("analyze --sample"), namespace("analyze --sample -n shop")], ["data", "shop"]);
     bootfit("analyze --sample --from x").fails(2, "only one of");

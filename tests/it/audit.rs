@@ -105,6 +105,27 @@ fn removing_a_maximum_keeps_a_modest_default_request() {
 }
 
 #[test]
+fn the_default_request_meets_a_pods_minimum_and_stays_under_an_autoscaler() {
+    let scaler = "{kind: HorizontalPodAutoscaler, metadata: {name: web}, spec: {scaleTargetRef: {name: web}}}";
+    for (beside, expected) in [
+        ("  - {type: Pod, min: {cpu: 300m}}\n".to_owned(), "300m"),
+        (format!("---\n{scaler}\n---\n{}", deployment("web", "- - - -", "")), "2"),
+    ] {
+        let tree = Tree::of([("range.yaml", format!("{RANGE}{beside}").as_str())]);
+        tree.run("audit tree --write").ok();
+        assert_eq!(tree.objects("range.yaml")[0]["spec"]["limits"][0]["defaultRequest"]["cpu"], expected);
+    }
+}
+
+#[test]
+fn piped_manifests_are_audited_and_csv_says_what_it_could_not_read() {
+    let tree = Tree::of([("range.yaml", RANGE), ("broken.yaml", "a: [")]);
+    assert!(shell(tree.path(), &format!("cat tree/range.yaml | {BINARY} audit -")).contains("limitrange-max-cpu"));
+    let ran = tree.run("audit tree -o csv");
+    assert!(ran.status == 3 && ran.stderr.contains("tree/broken.yaml:1"), "{ran:?}");
+}
+
+#[test]
 fn rules_are_judged_by_content_and_a_rule_that_stays_holds_back_the_later_steps() {
     let pattern = kyverno("{pattern: {spec: {containers: [{resources: {limits: {cpu: '?*', memory: '?*'}}}]}}}");
     let deny = kyverno(
@@ -120,6 +141,24 @@ fn rules_are_judged_by_content_and_a_rule_that_stays_holds_back_the_later_steps(
         (deny, "admission-requires-cpu-limit", false),
         (cel, "admission-requires-cpu-limit", false),
         (admission_policy(NEEDS_CPU_LIMIT), "admission-requires-cpu-limit", false),
+        (admission_policy(NEEDS_CPU_LIMIT).replace("pods", "*/*"), "admission-requires-cpu-limit", false),
+        (
+            admission_policy(NEEDS_CPU_LIMIT).replace("spec.containers", "spec.initContainers"),
+            "admission-requires-cpu-limit",
+            false,
+        ),
+        (
+            admission_policy("variables.all.all(c, string(c.resources.limits.cpu) != '')"),
+            "admission-requires-cpu-limit",
+            false,
+        ),
+        (
+            admission_policy(&format!(
+                "has(variables.all[0].resources.limits.memory) && (request.namespace != 'shop' || {NEEDS_CPU_LIMIT})"
+            )),
+            "policy-not-understood",
+            false,
+        ),
         (admission_policy("variables.all.all(c, unheardOf(c.resources.limits))"), "policy-not-understood", false),
         (admission_policy("variables.all.all(c, c.resources.limits.cpu == ) ( '"), "policy-not-understood", false),
     ] {

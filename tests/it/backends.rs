@@ -183,6 +183,35 @@ fn a_gap_is_not_a_start() {
 
 #[test]
 #[ignore = "needs Prometheus and the recording"]
+fn a_debug_container_and_an_evicted_pod_change_nothing() {
+    let found = analyses(|series| {
+        let is_of = |prefix: &str| series.labels.get("pod").is_some_and(|pod| pod.starts_with(prefix));
+        let mut copy = series.clone();
+        if is_of("postgres")
+            && !series.is_state()
+            && series.labels.get("container").is_some_and(|name| name == "postgres")
+        {
+            copy = copy.with("container", "debugger");
+            copy.samples.retain(|sample| sample.0 > START + 2200.0);
+        } else if is_of("banner") && series.is_state() && !series.name.contains("state_started") {
+            copy = copy.with("pod", "evicted").with("uid", "evicted");
+            if series.name == "kube_pod_container_info" {
+                copy.name = "kube_pod_container_status_terminated_reason".into();
+                copy = copy.with("reason", "ContainerStatusUnknown");
+            }
+        } else {
+            copy.samples.clear();
+        }
+        [series, copy]
+    });
+    for analysis in &found {
+        assert_same_advice(analysis, &sample(), 0.1);
+        assert_eq!(container(analysis, "banner")["replicas"], 1);
+    }
+}
+
+#[test]
+#[ignore = "needs Prometheus and the recording"]
 fn clusters_are_never_merged() {
     let data = store(|series| {
         let mut doubled = series.clone().with("cluster", "west");

@@ -51,9 +51,10 @@ fn an_overlay_changes_and_its_sibling_does_not() {
 #[ignore = "needs kustomize"]
 fn two_overlays_each_get_their_own_advice() {
     let tree = overlays("", "");
+    tree.write("base/kustomization.yaml", "resources: [web.yaml]\nnameSuffix: -v2");
     let advised = [
-        advice("Deployment shop/prod-web/app", NOW, WANTED),
-        advice("Deployment staging/web/app", NOW, "10m - 64Mi 128Mi"),
+        advice("Deployment shop/prod-web-v2/app", NOW, WANTED),
+        advice("Deployment staging/web-v2/app", NOW, "10m - 64Mi 128Mi"),
     ];
     tree.apply(&advised, ALL);
     let built = ["prod", "staging"].map(|name| resources_of(&tree.render(&format!("kustomize build {name}")), "app"));
@@ -167,4 +168,86 @@ fn a_charts_autoscaler_follows_the_request() {
         (values_of(&tree)["autoscaling"]["targetCPUUtilizationPercentage"].as_u64(), items(&report["changes"]).len()),
         (Some(250), 1)
     );
+}
+
+#[test]
+#[ignore = "needs kustomize"]
+fn a_patch_keeps_the_order_of_containers() {
+    let tree = overlays("", "");
+    let inits = "    spec:\n      initContainers: [{name: wait, image: i}, {name: migrate, image: i}, {name: warm, image: i}]\n";
+    tree.write("base/web.yaml", &deployment("web", NOW, "").replace("    spec:\n", inits));
+    let init = |name: &str| {
+        merged(advice(&format!("Deployment shop/prod-web/{name}"), "- - - -", WANTED), json!({"role": "init"}))
+    };
+    for name in ["migrate", "warm"] {
+        tree.apply(&[init(name)], ALL);
+        let built = tree.render("kustomize build prod");
+        let order: Vec<&Value> =
+            items(&built[0]["spec"]["template"]["spec"]["initContainers"]).iter().map(|own| &own["name"]).collect();
+        assert!(order == ["wait", "migrate", "warm"] && resources_of(&built, name) == resources(WANTED), "{order:?}");
+    }
+    let alone = tree.patch(&[init("wait"), init("migrate")], "--patches out -o json").json();
+    assert_eq!((items(&alone["changes"]).len(), items(&alone["skipped"]).len()), (0, 2));
+}
+
+#[test]
+#[ignore = "needs kustomize"]
+fn an_autoscaler_and_a_boost_follow_an_overlays_names_and_labels() {
+    let tree = overlays("commonLabels: {app: renamed}\n", "");
+    tree.write("base/kustomization.yaml", "resources: [web.yaml, hpa.yaml]");
+    tree.write("base/hpa.yaml", "apiVersion: autoscaling/v1\nkind: HorizontalPodAutoscaler\nmetadata: {name: prod}\nspec: {scaleTargetRef: {kind: Deployment, name: web}, targetCPUUtilizationPercentage: 10}");
+    let spiky = merged(crate::two_phase::spiky(NOW), json!({"workload": "prod-web"}));
+    tree.apply(&[spiky], "tree --remove-cpu-limits --two-phase cpu-boost");
+    let built = tree.render("kustomize build prod");
+    let of_kind = |kind: &str| built.iter().find(|object| object["kind"] == kind).unwrap();
+    assert_eq!(of_kind("HorizontalPodAutoscaler")["spec"]["targetCPUUtilizationPercentage"], 100);
+    assert_eq!(
+        of_kind("StartupCPUBoost")["selector"]["matchLabels"],
+        of_kind("Deployment")["spec"]["template"]["metadata"]["labels"]
+    );
+}
+
+#[test]
+fn what_several_deployments_share_is_not_edited_for_one() {
+    let advised = [advice("Deployment shop/web/app", NOW, WANTED)];
+    let tree = Tree::of([
+        ("release.yaml", release("replicas: 1").as_str()),
+        ("other.yaml", &release("replicas: 1").replace("shop", "staging")),
+    ]);
+    add_chart(&tree, "resources", LIMITED);
+    tree.apply(&advised, ALL);
+    assert_eq!(
+        (tree.read("web/values.yaml").as_str(), &values_of(&tree)["resources"]["limits"]),
+        (LIMITED, &json!({"cpu": null, "memory": "512Mi"}))
+    );
+
+    let flux = |namespace| {
+        format!(
+            "---\n{{kind: Kustomization, metadata: {{name: {namespace}}}, spec: {{path: ./apps/web, targetNamespace: {namespace}}}}}\n"
+        )
+    };
+    Tree::of([
+        ("apps/web/web.yaml", deployment("web", NOW, "").as_str()),
+        ("flux.yaml", &(flux("shop") + &flux("staging"))),
+    ])
+    .refuses(&advised, ALL, "several namespaces");
+
+    let tree = Tree::of([]);
+    add_chart(&tree, "resources", LIMITED);
+    tree.apply(&[advice("Deployment storage/longhorn-web/app", "20m - 40Mi -", WANTED)], ALL);
+    assert_eq!(tree.read("web/values.yaml"), LIMITED);
+}
+
+#[test]
+fn an_umbrella_charts_values_beat_its_subcharts() {
+    let own = format!("web:\n  {}", LIMITED.replace('\n', "\n  "));
+    let tree = Tree::of([
+        ("shop/Chart.yaml", "{name: shop, dependencies: [{name: web}]}"),
+        ("shop/values.yaml", &own),
+        ("shop/charts/web/Chart.yaml", "name: web"),
+        ("shop/charts/web/values.yaml", LIMITED),
+    ]);
+    tree.apply(&[advice("Deployment shop/shop-web/app", NOW, WANTED)], ALL);
+    assert_eq!(tree.objects("shop/values.yaml")[0]["web"]["resources"]["limits"], json!({"cpu": 1, "memory": "512Mi"}));
+    assert_eq!(tree.read("shop/charts/web/values.yaml"), LIMITED);
 }

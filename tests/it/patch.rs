@@ -217,6 +217,19 @@ fn a_request_and_its_autoscaler_move_together_or_not_at_all() {
 }
 
 #[test]
+fn a_limit_stays_above_the_autoscalers_scaling_point() {
+    let metric = "{type: Resource, resource: {name: memory, target: {averageUtilization: 80}}}";
+    let scaler = format!(
+        "{{kind: HorizontalPodAutoscaler, metadata: {{name: web}}, spec: {{scaleTargetRef: {{name: web}}, metrics: [{metric}]}}}}"
+    );
+    // 80% of 1Gi, × 1.25.
+    assert_eq!(
+        patched(&format!("{}---\n{scaler}", deployment("web", NOW, "")), web(NOW, WANTED), ALL).0,
+        resources("100m - 256Mi 1Gi")
+    );
+}
+
+#[test]
 fn jvm_options_bound_the_memory_limit() {
     // A heap needs 128Mi of metaspace beside it, and a tenth of itself or 64Mi.
     for (options, limit, finding) in [

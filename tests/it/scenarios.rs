@@ -203,6 +203,84 @@ fn quota_headroom_goes_to_the_slowest_boot_first() {
     assert_eq!([0, 1].map(|index| advised[index].has(QuotaRolloutHeadroom)), [true, false]);
 }
 
+#[test]
+fn limits_leave_the_autoscalers_target_in_reach() {
+    let target = |resource| vec![HpaTarget { name: "app".into(), resource, container: None, percent: 60.0 }];
+    let idle = |spec, resource| {
+        Scenario { hpa_targets: target(resource), ..scenario(spec, [run(0.0, &[(3600.0, 0.1, 100.0)])]) }.advice()
+    };
+    // 60% of the old request, × 1.25.
+    assert_eq!(idle(ROOMY, Resource::Memory).recommended, Some(resources("100m - 110Mi 1536Mi")));
+    let guaranteed = idle("2 2 1Gi 1Gi", Resource::Cpu);
+    assert_eq!(
+        (guaranteed.recommended, guaranteed.hpa[0].recommended_percent),
+        (Some(resources("1500m 1500m 164Mi 164Mi")), 80.0)
+    );
+}
+
+#[test]
+fn nothing_is_lowered_for_a_release_that_is_still_booting_or_never_ready() {
+    let week = run(0.0, &[(6.0 * DAY, 0.1, 300.0)]);
+    let new = |ready, seconds| Run { image: "app:2", ready, ..run(6.0 * DAY, &[(seconds, 0.1, 300.0)]) };
+    for (runs, is_stuck) in
+        [(vec![week.clone(), new(None, 200.0)], false), (vec![Run { ready: None, ..week.clone() }], true)]
+    {
+        let advice = scenario(ROOMY, runs).advice();
+        assert_eq!(
+            (advice.recommended, advice.confidence, advice.has(NeverReady)),
+            (Some(resources(ROOMY)), Confidence::Low, is_stuck)
+        );
+    }
+    let confidence = |seconds| scenario(ROOMY, [week.clone(), new(Some(1.0), seconds)]).advice().confidence;
+    assert_eq!([900.0, 7200.0].map(confidence), [Confidence::Low, Confidence::High]);
+}
+
+#[test]
+fn a_leak_shows_through_noise_and_in_a_new_release_and_growth_keeps_the_limit() {
+    let life = |at, hours: u32, mi: &dyn Fn(f64) -> f64| {
+        let ages = (1..=6 * hours).map(|step| 600.0 * f64::from(step));
+        run(at, &ages.map(|age| (age, 0.1, mi(age / 3600.0))).collect::<Vec<_>>())
+    };
+    let daily = |hour: f64| 400.0 + 80.0 * (hour / 24.0 * std::f64::consts::TAU).sin();
+    let new_release = Run { image: "app:2", ..life(DAY, 3, &|hour| 300.0 + 100.0 * hour) };
+    for (runs, leaks, keeps_its_limit) in [
+        (vec![life(0.0, 168, &|hour| daily(hour) + 2.5 * hour)], true, true),
+        (vec![life(0.0, 168, &daily)], false, false),
+        (vec![life(0.0, 168, &|hour| if hour < 120.0 { 400.0 } else { 800.0 })], false, true),
+        (vec![life(0.0, 24, &|_| 300.0), new_release], true, true),
+        (vec![life(0.0, 10, &|hour| 400.0 + 8.0 * hour)], false, true),
+    ] {
+        let advice = scenario(ROOMY, runs).advice();
+        assert_eq!((advice.has(MemoryLeak), advice.has(MemoryLimitKept)), (leaks, keeps_its_limit));
+    }
+}
+
+#[test]
+fn pods_that_run_to_their_end_are_jobs_whoever_owns_them() {
+    let once = Run { exit: Some(ExitReason::Completed), ..run(0.0, &[(900.0, 0.5, 200.0)]) };
+    let advice = Scenario { kind: "PyTorchJob", ..scenario(ROOMY, [once]) }.advice();
+    assert_eq!((advice.one_phase, advice.recommended), (true, Some(resources("500m - 220Mi 4Gi"))));
+}
+
+#[test]
+fn a_guaranteed_pod_gets_no_cpu_that_its_boot_does_not_wait_for_or_that_no_node_has() {
+    let free = scenario("4 4 1Gi 1Gi", [run(0.0, &[(300.0, 1.5, 100.0), (3600.0, 0.1, 100.0)])]).advice();
+    assert_eq!(free.recommended.unwrap().cpu_limit_cores, Some(4.0));
+
+    let mut busy = shard(&[scenario("40 40 1Gi 1Gi", [run(0.0, &[(3600.0, 35.0, 100.0)])])], Policy::default());
+    busy.namespace.largest_node = resources("60 - 256Gi -");
+    let analysis = crate::support::bootfit_in(saved(busy), "analyze --from data -o json").json();
+    assert_eq!(analysis["containers"][0]["recommended"]["cpu_request_cores"], 54.0);
+}
+
+#[test]
+fn a_boot_past_the_horizon_is_unknown_and_not_steady_state() {
+    let advice =
+        scenario(ROOMY, [Run { ready: Some(2400.0), ..run(0.0, &[(2400.0, 2.0, 100.0), (7200.0, 0.1, 100.0)]) }])
+            .advice();
+    assert_eq!((advice.startup.unwrap().seconds, advice.recommended.unwrap().cpu_request_cores), (None, Some(0.1)));
+}
+
 proptest! {
     #![proptest_config(crate::support::seeded(40))]
 

@@ -10,7 +10,7 @@ use crate::support::*;
 const NOW: &str = "1 - 1Gi 2Gi";
 const STEADY: &str = "50m - 400Mi 1200Mi";
 
-fn spiky(current: &str) -> Value {
+pub fn spiky(current: &str) -> Value {
     let size = json!({
         "cpu_request_cores": 0.8, "memory_request_bytes": 1000 << 20, "steady_cpu_request_cores": 0.05,
         "seconds": 40.0, "seconds_after_ready": 15.0, "saved_cpu_cores": 0.75, "saved_memory_bytes": 600 << 20,

@@ -8,7 +8,7 @@ use crate::model::quantity::{self, MI};
 use crate::model::resources::{Field, Resource, Resources};
 use crate::model::time::readable_duration;
 use crate::policy::constraints::Constraints;
-use crate::recommend::{admissible, cpu, jvm};
+use crate::recommend::{admissible, cpu, hpa, jvm};
 
 /// By [`Resource`]: a change must also be this large to be worth a rollout.
 const SMALLEST_CHANGE: [f64; 2] = [0.01, 16.0 * MI];
@@ -38,6 +38,16 @@ impl Situation<'_> {
         resources[field]
             .or(resources[field.resource().limit()].filter(|_| !field.is_limit()))
             .or(self.advice.current[field])
+    }
+
+    /// For an autoscaler in the tree, which the metrics may not have shown.
+    pub fn keep_reachable(&mut self, resource: Resource, percent: f64) {
+        let now = Resources::from_fn(|field| self.effective(&self.written, field));
+        let (least, was_guaranteed) = (hpa::least_limit(resource, percent, &now), self.wanted.is_guaranteed());
+        if self.wanted[resource.limit()].is_some_and(|limit| Some(limit) < least) {
+            self.wanted[resource.limit()] = least;
+            self.wanted[resource.request()] = if was_guaranteed { least } else { self.wanted[resource.request()] };
+        }
     }
 
     pub fn decide(&self, options: &Options, constraints: &Constraints, policy_is_whole: bool) -> Decision {
@@ -203,7 +213,7 @@ impl Situation<'_> {
     /// What the change calls for in the rest of the manifest. `boot` is what the container starts with.
     pub fn check(&self, boot: &Resources) -> Vec<Finding> {
         let mut findings = Vec::new();
-        let work = self.advice.startup.and_then(|startup| startup.cpu_seconds).filter(|_| !self.advice.is_one_phase());
+        let work = self.advice.startup.and_then(|startup| startup.cpu_seconds).filter(|_| !self.advice.one_phase);
         if let (Some(probe), Some(work), Some(request)) = (&self.probe, work, boot.cpu_request_cores) {
             let seconds = work / request;
             let message = format!(

@@ -1,10 +1,10 @@
 //! Finding the place in the tree that sets each container's resources.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
-use crate::manifest::helm::{self, Defaults, Mapping, Values};
+use crate::manifest::helm::{self, Block, Defaults, Mapping, Values};
 use crate::manifest::kustomize;
 use crate::manifest::object::Object;
 use crate::manifest::path::Path;
@@ -12,7 +12,7 @@ use crate::manifest::pod::Template;
 use crate::manifest::workspace::{Location, Workspace};
 use crate::model::advice::Advice;
 use crate::model::json::{read_resources, text, word};
-use crate::model::resources::Role;
+use crate::model::resources::{Field, Role};
 
 /// Resources that make their own pods: group, kind, the kind and name of the pods' owner, the container, and its block.
 const OPERATORS: [(&str, &str, &str, &str, &str, &str); 10] = [
@@ -77,6 +77,8 @@ pub struct Index {
     /// Autoscalers of every sort, by the kind and name of their target.
     scalers: HashMap<(String, String), Vec<usize>>,
     values: Vec<Values>,
+    /// By release, chart and component.
+    values_by_name: HashMap<String, Vec<usize>>,
     mappings: Vec<(Mapping, Option<usize>)>,
 }
 
@@ -95,7 +97,19 @@ impl Index {
         let deployed = objects.len();
         let values = helm::all(workspace, &mut objects, mappings);
         let mappings = mappings.iter().map(|mapping| (mapping.clone(), workspace.load(&mapping.file))).collect();
-        let mut index = Self { objects, owners: HashMap::new(), scalers: HashMap::new(), values, mappings };
+        let mut values_by_name: HashMap<String, Vec<usize>> = HashMap::new();
+        for (position, own) in values.iter().enumerate() {
+            let components = own
+                .blocks
+                .iter()
+                .filter(|_| own.release.is_none())
+                .flat_map(|block| block.names.first().into_iter().chain(&block.own_name));
+            for name in own.prefixes.iter().chain(&own.chart).chain(components) {
+                values_by_name.entry(helm::squash(name)).or_default().push(position);
+            }
+        }
+        let mut index =
+            Self { objects, owners: HashMap::new(), scalers: HashMap::new(), values, values_by_name, mappings };
         let mut references = Vec::new();
         for (position, object) in index.objects[..deployed].iter().enumerate() {
             let (kind, name) = operator(object).map_or((object.kind.clone(), object.name.clone()), |found| {
@@ -120,15 +134,18 @@ impl Index {
                 None => index.owners.entry((kind, name)).or_default().push((position, position)),
             }
         }
+        // kustomize renames a reference along with its target, which it knows by any name that it has had.
+        let mut earlier_names: HashMap<(&str, &str), Vec<usize>> = HashMap::new();
+        for (position, object) in index.objects[..deployed].iter().enumerate() {
+            for name in object.stages.iter().filter_map(|stage| stage.name.as_deref()) {
+                earlier_names.entry((&object.kind, name)).or_default().push(position);
+            }
+        }
         for (position, kind, written) in references {
             let object = &index.objects[position];
-            // kustomize renames a reference along with its target.
-            let renamed = object
-                .name
-                .split_once(&object.original_name)
-                .map(|(prefix, suffix)| format!("{prefix}{written}{suffix}"));
-            let name =
-                renamed.filter(|name| index.owners.contains_key(&(kind.clone(), name.clone()))).unwrap_or(written);
+            let mut renamed = earlier_names.get(&(kind.as_str(), written.as_str())).into_iter().flatten();
+            let renamed = renamed.find(|target| !object.stages.is_empty() && index.are_neighbours(position, **target));
+            let name = renamed.map_or(&written, |target| &index.objects[*target].name).clone();
             if object.kind != "Rollout" {
                 index.scalers.entry((kind, name)).or_default().push(position);
                 continue;
@@ -188,7 +205,16 @@ impl Index {
                 .collect::<Vec<_>>()
         };
         let exact = within(Some(&advice.namespace));
-        match (if exact.is_empty() { within(None) } else { exact }).as_slice() {
+        let mut found = if exact.is_empty() { within(None) } else { exact };
+        // A kustomization that was given by name comes before those in its subfolders.
+        let is_named = |object: &usize| {
+            let top = self.objects[*object].stages.last().map(|stage| &workspace.files[stage.file].path);
+            top.is_some_and(|top| workspace.roots.iter().any(|root| top.parent() == Some(root)))
+        };
+        if found.iter().any(is_named) {
+            found.retain(is_named);
+        }
+        match found.as_slice() {
             [only] => self.in_object(workspace, *only, advice, siblings),
             [] => self.in_values(workspace, advice, siblings).map_err(|found| match all.first() {
                 Some((other, _)) if !found.is_ambiguous => miss(format!(
@@ -246,9 +272,22 @@ impl Index {
     }
 
     fn slot(values: &Values, block: &Path, chart_sets_cpu_limit: Option<bool>) -> Slot {
-        let home =
-            Home::Helm { defaults: values.defaults.clone(), block_in_chart: block.clone(), chart_sets_cpu_limit };
-        Slot { object: values.object, block: Path([&values.root.0[..], &block.0].concat()), home }
+        let first = Path(block.0.iter().take(1).cloned().collect()).to_string();
+        let defaults = if values.subcharts.contains(&first) { Defaults::Unknown } else { values.defaults.clone() };
+        let home = Home::Helm { defaults, block_in_chart: block.clone(), chart_sets_cpu_limit };
+        match values.parts.get(&first).filter(|_| block.0.len() > 1) {
+            Some(part) => Slot { object: *part, block: Path(block.0[1..].to_vec()), home },
+            None => Slot { object: values.object, block: Path([&values.root.0[..], &block.0].concat()), home },
+        }
+    }
+
+    /// The values that share a name with any run of the workload's dash-separated words.
+    fn values_near(&self, workload: &str) -> impl Iterator<Item = &Values> {
+        let words: Vec<&str> = workload.split('-').collect();
+        let runs = (1..=words.len()).flat_map(|length| words.windows(length)).map(|run| helm::squash(&run.concat()));
+        let found: BTreeSet<usize> =
+            runs.filter_map(|name| self.values_by_name.get(&name)).flatten().copied().collect();
+        found.into_iter().map(|index| &self.values[index])
     }
 
     fn mapped(&self, workspace: &Workspace, mapping: &Mapping, file: Option<usize>) -> Result<Slot, Miss> {
@@ -281,45 +320,38 @@ impl Index {
 
     fn in_values(&self, workspace: &Workspace, advice: &Advice, siblings: &[&Advice]) -> Result<Slot, Miss> {
         let (mut sure, mut likely) = (Vec::new(), Vec::new());
-        for values in self
-            .values
-            .iter()
-            .filter(|values| values.namespace.as_ref().is_none_or(|namespace| *namespace == advice.namespace))
-        {
-            let is_related = values.prefixes.iter().any(|prefix| {
-                advice
-                    .workload
-                    .strip_prefix(prefix.as_str())
-                    .is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
-            });
-            if !is_related && values.release.is_some() {
-                continue;
-            }
+        let [workload, container] = [&advice.workload, &advice.container].map(|name| helm::squash(name));
+        let in_namespace =
+            |values: &&Values| values.namespace.as_ref().is_none_or(|namespace| *namespace == advice.namespace);
+        for values in self.values_near(&advice.workload).filter(in_namespace) {
             let value = self.objects[values.object].value(workspace);
-            let root = values.root.of(&value);
-            let holds_its_values = |block: &Path, advice: &Advice| {
-                let written = read_resources(block.of(root)).unwrap_or_default();
-                written != Default::default()
-                    && crate::model::resources::Field::ALL
-                        .iter()
-                        .all(|field| written[*field].is_none() || written[*field] == advice.current[*field])
+            let written = |block: &Block| read_resources(block.path.of(values.root.of(&value))).unwrap_or_default();
+            let fits_its_pods = |block: &Block| {
+                let written = written(block);
+                Field::ALL.iter().all(|field| written[*field].is_none() || written[*field] == advice.current[*field])
             };
             let is_named = advice.role == Role::App
                 && (advice.container == advice.workload || Some(&advice.container) == values.chart.as_ref());
-            let is_main = is_only_app(advice, siblings) || is_named;
-            sure.extend(
-                values
-                    .blocks
-                    .iter()
-                    .filter(|block| values.describes(root, block, &advice.workload, &advice.container, is_main))
-                    .map(|block| (values, block.clone())),
-            );
-            let best = values
-                .blocks
-                .iter()
-                .find(|block| holds_its_values(block, advice))
-                .or(values.blocks.iter().min_by_key(|block| block.0.len()));
-            likely.extend(is_related.then(|| (values, best.cloned().unwrap_or_else(|| Path::dotted("resources")))));
+            let (is_main, components) =
+                (is_only_app(advice, siblings) || is_named, values.components(&advice.workload));
+            let is_its_own = |block: &&Block| {
+                let reads_so = |(component, is_guess): &(String, bool)| {
+                    block.describes(component, &workload, &container, is_main) && (!is_guess || fits_its_pods(block))
+                };
+                components.iter().any(reads_so)
+            };
+            let known = sure.len();
+            sure.extend(values.blocks.iter().filter(is_its_own).map(|block| (values, block.path.clone())));
+            let after_prefix = components.iter().find(|(component, is_guess)| !is_guess && *component != workload);
+            if let Some((component, _)) = after_prefix.filter(|_| sure.len() == known) {
+                // The shallowest block is the main workload's, and no guess for a component's.
+                let holding =
+                    values.blocks.iter().find(|block| written(block) != Default::default() && fits_its_pods(block));
+                let shallowest =
+                    values.blocks.iter().filter(|_| component.is_empty()).min_by_key(|block| block.path.0.len());
+                let fallback = || Path::dotted(component).key("resources");
+                likely.push((values, holding.or(shallowest).map_or_else(fallback, |block| block.path.clone())));
+            }
         }
         // A chart's own values give way to the one release of it.
         if sure.iter().filter(|(values, _)| values.release.is_some()).count() == 1 {
@@ -333,7 +365,8 @@ impl Index {
         };
         let (values, block) =
             sure.iter().chain(&likely).min_by_key(|(values, _)| values.has_variants).expect("one of them has an entry");
-        let location = self.objects[values.object].locate(workspace, &Self::slot(values, block, None).block);
+        let slot = Self::slot(values, block, None);
+        let location = self.objects[slot.object].locate(workspace, &slot.block);
         let quoted = |text: &str| toml::Value::from(text).to_string();
         let release =
             values.release.as_ref().map(|release| format!("release = {}\n", quoted(release))).unwrap_or_default();

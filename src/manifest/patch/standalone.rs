@@ -1,10 +1,12 @@
 //! Advice as kustomize patches that stand alone, for manifests that bootfit cannot see.
 
+use std::collections::HashMap;
 use std::path::Path as FilePath;
 
 use serde_json::{Value, json};
 
 use super::guard::Situation;
+use super::locate::is_injected;
 use super::{Options, Outcome, Plan, Skipped};
 use crate::manifest::path::{Path, Step};
 use crate::manifest::workspace::{Edit, Location};
@@ -30,7 +32,10 @@ pub fn plan(
     options: &Options,
     policy_of: &dyn Fn(&str) -> crate::model::policy::Policy,
 ) -> Plan {
-    let mut plan = Plan::default();
+    let (mut plan, mut init_counts) = (Plan::default(), HashMap::<_, usize>::new());
+    for advice in advised.iter().filter(|advice| advice.role != Role::App && !is_injected(advice)) {
+        *init_counts.entry(advice.workload_key()).or_default() += 1;
+    }
     for containers in by_workload(super::patchable(advised, options.settings, &mut plan)) {
         let first = containers[0];
         let Some(api_version) = api_version(&first.kind) else {
@@ -76,14 +81,14 @@ pub fn plan(
             let decision =
                 situation.decide(options, &Constraints::of(&policy), options.policies_were_read && !policy.incomplete);
             // Unchanged containers go in too: this file replaces last week's, which may be what set them.
-            // An injected one must not, since a patch would add it to the template.
-            if super::locate::is_injected(advice) {
-                plan.skipped.push(Skipped::new(
-                    advice,
-                    "it is injected into the pod, so no template holds it",
-                    None,
-                    false,
-                ));
+            let obstacle = if is_injected(advice) {
+                Some("it is injected into the pod, so no template holds it")
+            } else {
+                (advice.role != Role::App && init_counts[&advice.workload_key()] > 1)
+                    .then_some("a patch could reorder its init containers: patch its own files instead")
+            };
+            if let Some(reason) = obstacle {
+                plan.skipped.push(Skipped::new(advice, reason, None, false));
                 continue;
             }
             let mut block = resources_block(&decision.to);

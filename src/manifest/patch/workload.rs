@@ -10,6 +10,7 @@ use super::locate::{Home, Index, Slot};
 use super::two_phase::{self, Boost, Mode};
 use super::{Options, Outcome};
 use crate::manifest::helm::Defaults;
+use crate::manifest::kustomize;
 use crate::manifest::object::{Object, Obstacle};
 use crate::manifest::path::{Change, Path};
 use crate::manifest::pod::{BootProbe, JvmOptions, Template};
@@ -215,6 +216,10 @@ impl<'a> Job<'a> {
         }
         for item in items {
             let advice = item.situation.advice;
+            let counted = targets
+                .iter()
+                .filter(|target| hpa::counts(target.container.as_deref(), &advice.container, advice.role));
+            counted.for_each(|target| item.situation.keep_reachable(target.resource, target.percent));
             let unnamed = (advice.hpa.is_empty() && advice.has(FindingId::HpaRetune)).then_some(Resource::Cpu);
             for resource in advice.hpa.iter().map(|retune| retune.resource).chain(unnamed).chain(unseen.clone()) {
                 if !targets.iter().any(|target| target.resource == resource) {
@@ -400,6 +405,9 @@ impl<'a> Job<'a> {
         }
         let object: &Object = &index.objects[holder];
         let mut boost = two_phase::skeleton(mode, workload, &advice.workload, template);
+        for (key, value) in kustomize::pod_labels(workspace, object).into_iter().filter(|_| mode == Mode::CpuBoost) {
+            boost["selector"]["matchLabels"][key] = value.into();
+        }
         if advice.kind == "Rollout" && mode == Mode::Vpa {
             boost["spec"]["targetRef"] =
                 serde_json::json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "name": advice.workload});

@@ -22,9 +22,10 @@ pub struct Refusal {
 /// `desired` has a value for each of the documents, then any to append.
 pub fn rewrite(text: &str, documents: &[Document], desired: &[&Value]) -> Result<String, Refusal> {
     let newline = if text.find('\n').is_some_and(|end| text[..end].ends_with('\r')) { "\r\n" } else { "\n" };
+    let lines: Vec<usize> = text.match_indices('\n').map(|(end, _)| end + 1).collect();
     let mut splices = Vec::new();
     for (document, value) in documents.iter().zip(desired) {
-        splices.extend(splice::reconcile(text, newline, document, value)?);
+        splices.extend(splice::reconcile(text, &lines, newline, document, value)?);
     }
     splices.sort_by_key(|(range, _)| (range.start, range.end));
     let line = splices.first().map_or(1, |(range, _)| text[..range.start].matches('\n').count() + 1);

@@ -16,6 +16,8 @@ pub type Splice = (Range<usize>, String);
 
 struct Splicer<'a> {
     text: &'a str,
+    /// Where each line but the first begins.
+    lines: &'a [usize],
     newline: &'a str,
     document: &'a Document,
     /// Anchors whose value has changed, with the new one if they are still there.
@@ -30,11 +32,17 @@ struct Fate<'a> {
     added: Vec<(Option<&'a str>, &'a Value)>,
 }
 
-pub fn reconcile(text: &str, newline: &str, document: &Document, desired: &Value) -> Result<Vec<Splice>, Refusal> {
+pub fn reconcile(
+    text: &str,
+    lines: &[usize],
+    newline: &str,
+    document: &Document,
+    desired: &Value,
+) -> Result<Vec<Splice>, Refusal> {
     if document.value == *desired {
         return Ok(Vec::new());
     }
-    let mut splicer = Splicer { text, newline, document, moved: HashMap::new(), splices: Vec::new() };
+    let mut splicer = Splicer { text, lines, newline, document, moved: HashMap::new(), splices: Vec::new() };
     let quote = if document.is_flow() { Quote::Double } else { Quote::None };
     let manner = Manner {
         quote,
@@ -52,11 +60,13 @@ fn key(member: &Member) -> Option<&str> {
 
 impl<'a> Splicer<'a> {
     fn line_start(&self, at: usize) -> usize {
-        self.text[..at].rfind('\n').map_or(0, |end| end + 1)
+        self.lines[..self.lines.partition_point(|start| *start <= at)].last().copied().unwrap_or(0)
     }
 
     fn line_end(&self, at: usize) -> usize {
-        self.text[at..].find(['\r', '\n']).map_or(self.text.len(), |end| at + end)
+        let end =
+            self.lines.get(self.lines.partition_point(|start| *start <= at)).map_or(self.text.len(), |next| next - 1);
+        at + self.text[at..end].trim_end_matches('\r').len()
     }
 
     fn before(&self, at: usize) -> &'a str {

@@ -64,21 +64,27 @@ fn with_optional_indexes(text: &str) -> Cow<'_, str> {
     })
 }
 
+fn matters(item: &Value, telling_variables: &[String]) -> bool {
+    let text = word(&item["expression"]);
+    mentions_resources(text) || telling_variables.iter().any(|name| text.contains(name))
+}
+
 impl Program<'_> {
-    /// Whether an expression is about resources, by itself or through a variable.
-    fn matters(&self, item: &Value, known: usize) -> bool {
-        let text = word(&item["expression"]);
-        let through = |(index, variable): (usize, &Value)| {
-            text.contains(&format!("variables.{}", word(&variable["name"]))) && self.matters(variable, index)
-        };
-        mentions_resources(text) || self.variables[..known].iter().enumerate().take(16).any(through)
+    /// The variables that are about resources, by themselves or through earlier ones, as expressions name them.
+    fn telling_variables(&self) -> Vec<String> {
+        self.variables.iter().fold(Vec::new(), |mut telling, variable| {
+            if matters(variable, &telling) {
+                telling.push(format!("variables.{}", word(&variable["name"])));
+            }
+            telling
+        })
     }
 
     /// `None` when no validation is about resources.
     pub fn demands(&self, kind: &str) -> Option<Result<Demands, String>> {
-        let relevant = |items: &[Value]| {
-            items.iter().filter(|item| self.matters(item, self.variables.len())).cloned().collect::<Vec<_>>()
-        };
+        let telling = self.telling_variables();
+        let relevant =
+            |items: &[Value]| items.iter().filter(|item| matters(item, &telling)).cloned().collect::<Vec<_>>();
         let validations = Some(relevant(self.validations)).filter(|validations| !validations.is_empty())?;
         // The parser's recursion needs more stack than a worker thread has.
         let probe = || self.probe(kind, &relevant(self.conditions), &validations);
@@ -118,7 +124,7 @@ impl Program<'_> {
                 // Variables are lazy: one that fails matters only to an expression that uses it, and fails there.
                 match scope.resolve(expression) {
                     Ok(value) => drop(bound.insert(word(&variable["name"]).to_owned(), value)),
-                    Err(error) if self.matters(variable, 0) => drop(self.failed(error)?),
+                    Err(error) if matters(variable, &[]) => drop(self.failed(error)?),
                     Err(_) => {}
                 }
             }
@@ -141,7 +147,8 @@ impl Program<'_> {
     /// A missing key is an outcome that the API server would have too. Any other error is the evaluator's limit.
     fn failed(&self, error: ExecutionError) -> probe::Verdict {
         match error {
-            ExecutionError::NoSuchKey(_) => Ok(!self.fails_closed),
+            // A conversion such as string() reports a missing key in its argument as a missing argument.
+            ExecutionError::NoSuchKey(_) | ExecutionError::MissingArgumentOrTarget => Ok(!self.fails_closed),
             other => Err(format!("its CEL cannot be evaluated ({other})")),
         }
     }
@@ -165,8 +172,9 @@ fn convert(value: &Value) -> cel::Value {
 
 /// The kind to probe with, if `matchConstraints` covers the creation of any workload.
 fn matched_kind(constraints: &Value) -> Option<&'static str> {
-    let has =
-        |rule: &Value, key: &str, wanted: &str| names(&rule[key]).iter().any(|name| name == wanted || name == "*");
+    let has = |rule: &Value, key: &str, wanted: &str| {
+        names(&rule[key]).iter().any(|name| [wanted, "*", "*/*"].contains(&name.as_str()))
+    };
     let is_matched = |plural: &str| {
         list(&constraints["resourceRules"])
             .iter()

@@ -9,6 +9,9 @@ use crate::model::policy::Demands;
 use crate::model::resources::{Field, Resource};
 use crate::policy::inventory::Source;
 
+/// Those of the library whose limits and requests are not of CPU or memory.
+const UNRELATED: [&str; 3] = ["K8sReplicaLimits", "K8sContainerEphemeralStorageLimit", "K8sHorizontalPodAutoscaler"];
+
 pub fn judge(source: &Source, context: &Context) -> Option<Judged> {
     let (spec, matching) = (&source.value["spec"], &source.value["spec"]["match"]);
     let kinds: Vec<String> = list(&matching["kinds"]).iter().flat_map(|group| names(&group["kinds"])).collect();
@@ -17,6 +20,7 @@ pub fn judge(source: &Source, context: &Context) -> Option<Judged> {
     let demands = match library(source) {
         Ok(Some(demands)) => Ok(demands),
         Err(error) => Err(format!("{error:#}")),
+        Ok(None) if UNRELATED.contains(&source.kind()) => return None,
         Ok(None) => {
             let template = context
                 .of_kind("ConstraintTemplate")

@@ -39,7 +39,8 @@ fn object(kind: &str, resources: &Resources) -> Value {
         block[section]["ephemeral-storage"] = "1Gi".into();
     }
     let metadata = json!({"name": "probe", "namespace": "probe", "labels": {}, "annotations": {}});
-    let pod = json!({"metadata": metadata, "spec": {"containers": [{"name": "app", "image": "registry.example/app:1", "resources": block}]}});
+    let one = |name| json!([{"name": name, "image": "registry.example/app:1", "resources": block}]);
+    let pod = json!({"metadata": metadata, "spec": {"containers": one("app"), "initContainers": one("init")}});
     let mut object = pod_template(kind).iter().rev().fold(pod, |inner, key| json!({*key: inner}));
     let version = KINDS.iter().find(|known| known.0 == kind).map_or("v1", |known| known.2);
     (object["kind"], object["apiVersion"], object["metadata"]) = (kind.into(), version.into(), metadata);
@@ -60,6 +61,16 @@ pub fn demands(kind: &str, text: &str, admits: &dyn Fn(&Value) -> Verdict) -> Re
     }
     if demands == Demands::default() && (text.contains("cpu") || text.contains("memory")) {
         return Err("it mentions CPU or memory but admits every probe pod, so it depends on something else".to_owned());
+    }
+    static CPU_LIMIT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"limits[^a-z]{1,6}cpu|cpu[^a-z]+in [\w.]*limits|limits\)?":\{[^}]*cpu"#)
+            .expect("the pattern is valid")
+    });
+    let bounds_it = demands.min.cpu_limit_cores.or(demands.max.cpu_limit_cores).or(demands.max_cpu_ratio).is_some();
+    if CPU_LIMIT.is_match(text)
+        && !(bounds_it || demands.forbids_cpu_limit || demands.required.contains(&Field::CpuLimit))
+    {
+        return Err("it mentions a CPU limit that no probe pod needs, so it depends on something else".to_owned());
     }
     Ok(demands)
 }

@@ -25,7 +25,7 @@ pub struct PodEntry {
     pub lacks_ids: bool,
     pub has_restarted: bool,
     pub has_init: bool,
-    /// A job's pod, or a bare one.
+    /// Its owner may let it run to an end.
     pub may_complete: bool,
 }
 
@@ -92,7 +92,7 @@ fn group(containers: &[Labels], ownership: &[Labels]) -> BTreeMap<Owner, Vec<Pod
     let mut workloads: BTreeMap<Owner, Vec<PodEntry>> = BTreeMap::new();
     for (name, pod) in pods.into_iter().filter(|(name, _)| !name.is_empty()) {
         let owner = top_owner(name, &owners);
-        let may_complete = owner.runs_to_completion() || owner.kind == "Pod";
+        let may_complete = !owner.keeps_running();
         workloads.entry(owner).or_default().push(PodEntry { name: name.to_owned(), may_complete, ..pod });
     }
     adopt_guesses(workloads)

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::client::Client;
 use super::query::{self, Matcher, PodLabel, Query, Read};
 use super::series::{Series, Timeline};
+use crate::model::resources::{Resource, Resources};
 use crate::model::stats;
 use crate::model::time::{MINUTE, Window, timestamp};
 use crate::source::Selection;
@@ -52,6 +53,10 @@ pub struct Place {
     pub state: Option<Scope>,
     pub jvm: Option<Scope>,
     pub coroot: Scope,
+    /// Every series of its cluster.
+    whole_cluster: Scope,
+    /// The most of each resource that one node can give, as requests.
+    pub largest_node: Resources,
 }
 
 #[derive(Debug)]
@@ -90,6 +95,7 @@ impl Layout {
         selection.check_namespaces(layout.places.iter().map(|place| place.namespace.as_str()), window)?;
         layout.places.retain(|place| selection.has_namespace(&place.namespace));
         layout.find_end(client).await?;
+        layout.measure_nodes(client).await?;
         Ok(layout)
     }
 
@@ -155,6 +161,8 @@ impl Layout {
                 state: find(&state),
                 jvm: find(&jvm),
                 coroot: Scope { pod_label: PodLabel::Path { namespace: namespace.clone() }, ..scope.clone() },
+                whole_cluster: scope.clone(),
+                largest_node: Resources::default(),
             }
         };
         Ok(all.into_iter().map(place).collect())
@@ -185,6 +193,20 @@ impl Layout {
             }
         }
         Ok(found)
+    }
+
+    async fn measure_nodes(&mut self, client: &Client) -> Result<()> {
+        let last_minutes = Window::ending(self.window.end, 3.0 * MINUTE);
+        for cluster in self.places.chunk_by_mut(|a, b| a.cluster == b.cluster) {
+            let mut largest = Resources::default();
+            for node in client.raw(vec![cluster[0].whole_cluster.read(&query::NODE_SIZE, &[], last_minutes)]).await? {
+                if let Some(field) = Resource::named(node.labels.get("resource")).map(Resource::request) {
+                    largest[field] = stats::max_known([largest[field], node.samples.last().map(|sample| sample.1)]);
+                }
+            }
+            cluster.iter_mut().for_each(|place| place.largest_node = largest);
+        }
+        Ok(())
     }
 
     /// Trims the window to the newest sample, measures the spacing there, and chooses the protocol.

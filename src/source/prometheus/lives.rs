@@ -47,6 +47,11 @@ impl<'a> StatusSeries<'a> {
         self.get(Family::PodStart).last().is_none_or(|listed| shown >= listed.0 - STATUS_LAG).then_some(time)
     }
 
+    /// When it was first shown as terminated.
+    pub fn terminated_since(&self) -> Option<f64> {
+        self.reason(Family::ExitReason, self.share).map(|exit| exit.time)
+    }
+
     /// The reason that a family shows first in `window`, and when.
     fn reason(&self, family: Family, window: Window) -> Option<Exit> {
         let window = window.overlap(self.share)?;

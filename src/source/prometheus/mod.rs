@@ -150,8 +150,12 @@ async fn read_shard(client: Arc<Client>, layout: Arc<Layout>, cuts: Arc<[f64]>, 
     }
     let originals = fetch.original_resources(&workloads).await?;
     prepend_originals(&mut workloads, &originals);
-    let namespace =
-        Namespace { cluster: place.cluster.clone(), name: place.namespace.clone(), policy: job.state.policy.clone() };
+    let namespace = Namespace {
+        cluster: place.cluster.clone(),
+        name: place.namespace.clone(),
+        policy: job.state.policy.clone(),
+        largest_node: place.largest_node,
+    };
     Ok((Shard { namespace, window, workloads, rows: assembler.rows.finish()? }, job.progress))
 }
 

@@ -14,6 +14,9 @@ use crate::model::shard::Rows;
 use crate::model::stats;
 use crate::model::time::Window;
 
+/// The kubelet restarts a container within five minutes; this leaves room for a slow image pull.
+const LONGEST_BACK_OFF: f64 = 900.0;
+
 /// Builds a shard's pods and rows.
 pub struct Assembler {
     pub window: Window,
@@ -93,12 +96,16 @@ impl Assembler {
             share: incarnation.share,
         };
         let whole = state("");
+        let all_listed = incarnation.listed.map(|listed| listed.start);
         let (mut containers, mut node, mut segments) = (Vec::new(), None, Vec::new());
         for (name, container) in series.iter().filter(|(name, _)| !name.is_empty()) {
             let status = state(name);
             let mut own = lives::segments(container, &status, self.spacing);
             own.retain(|segment| reign.contains(segment.seen.start));
-            if own.is_empty() && status.listed().is_none() {
+            // kube-state-metrics does not list the container that `kubectl debug` adds to a running pod.
+            let joined_late =
+                |first: &Segment| all_listed.is_some_and(|since| first.seen.start > since + 5.0 * self.spacing);
+            if status.listed().is_none() && own.first().is_none_or(joined_late) {
                 continue;
             }
             let tracks = status.track.into_iter().chain(own.iter().map(|segment| segment.track));
@@ -121,9 +128,14 @@ impl Assembler {
         let ran = containers.iter().flat_map(|container| &container.lives).map(|life| life.seen).reduce(Window::hull);
         let mut active = incarnation.listed.into_iter().chain(ran).reduce(Window::hull)?;
         active.start = active.start.min(incarnation.created.unwrap_or(f64::MAX));
-        let apps = || containers.iter().filter(|container| container.role == Role::App);
-        let exits: Option<Vec<f64>> = apps().map(|container| Some(container.lives.last()?.exit?.time)).collect();
-        let exited = exits.and_then(stats::max).filter(|_| owner.runs_to_completion());
+        let apps = containers.iter().filter(|container| container.role == Role::App);
+        let exit = |container: &Container| match container.lives.last() {
+            Some(life) => life.exit.map(|exit| exit.time),
+            None => state(&container.name).terminated_since(),
+        };
+        // An evicted pod stays listed, with no completion time, and nothing in it is started again.
+        let is_final = |time: &f64| owner.runs_to_completion() || active.end - time > LONGEST_BACK_OFF;
+        let exited = apps.map(exit).collect::<Option<Vec<f64>>>().and_then(stats::max).filter(is_final);
         if let Some(finished) = whole.completion().or(exited) {
             active.end = active.end.min(finished);
         }

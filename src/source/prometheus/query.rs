@@ -28,6 +28,7 @@ queries! {
     MEMORY_SAMPLE = "memory-sample",
     NAMESPACE_STATE = "namespace-state",
     NEWEST_SAMPLE = "newest-sample",
+    NODE_SIZE = "node-size",
     OWNERSHIP = "ownership",
     POD_CONTAINERS = "pod-containers",
     POD_DETAIL = "pod-detail",

@@ -52,6 +52,7 @@ impl Survey {
             &query::POD_DETAIL,
             &query::OWNERSHIP,
             &query::NAMESPACE_STATE,
+            &query::NODE_SIZE,
             &query::JVM_DETAIL,
             &query::JVM_COROOT,
         ];

@@ -166,7 +166,7 @@ pub fn shard(scenarios: &[Scenario], policy: Policy) -> Shard {
     let (mut rows, mut next_life) = (Rows::default(), 0);
     let workloads = scenarios.iter().map(|scenario| scenario.workload(&mut rows, &mut next_life, end)).collect();
     Shard {
-        namespace: Namespace { cluster: None, name: "test".into(), policy },
+        namespace: Namespace { name: "test".into(), policy, ..Namespace::default() },
         window: Window::new(EPOCH, end),
         workloads,
         rows: rows.finish().unwrap(),
