@@ -68,6 +68,12 @@ impl<'a> Summary<'a> {
         let steady_lives: Vec<Record> = self.steady_records().collect();
         let of_release: Vec<Record> = self.current_release().filter_map(|life| life.steady).collect();
         let was_killed = kills.iter().any(|kill| kill.phase == Phase::Steady && !kill.child);
+        // A few hours of a release are no leak while earlier ones reached as high, as they do in a daily cycle.
+        let earlier =
+            self.lives.iter().filter(|life| !subject.is_current_release(life.run)).filter_map(|life| life.steady);
+        let is_higher =
+            max(of_release.iter().copied(), "memory_max") > max(earlier, "memory_max").map(|peak| MEMORY_NOISE * peak);
+        let of_this_release = || leak::find(&of_release, was_killed).filter(|_| is_higher);
         // Where RSS shows that most of the working set is page cache, its growth is no leak.
         let is_cache = memory.cache.zip(memory.rss_max).is_some_and(|(cache, rss)| cache > rss / 2.0);
         Profile {
@@ -85,10 +91,7 @@ impl<'a> Summary<'a> {
             killed_earlier: self.lives.iter().any(|life| life.run.container.killed_earlier),
             doubt: self.doubt(),
             new_release_seconds: (of_release.len() < steady_lives.len()).then(|| span(of_release.iter().copied())),
-            leak: [&steady_lives, &of_release]
-                .iter()
-                .find_map(|lives| leak::find(lives, was_killed))
-                .filter(|_| !is_cache),
+            leak: leak::find(&steady_lives, was_killed).or_else(of_this_release).filter(|_| !is_cache),
             kills,
             memory,
             jvm: self.jvm(),

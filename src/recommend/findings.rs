@@ -106,8 +106,8 @@ fn leak(case: &mut Case) {
         )
     });
     let pace = leak.bytes_per_second * HOUR / quantity::MI;
-    let could_be_a_cycle =
-        case.profile.kills.is_empty() && case.profile.steady.is_some_and(|steady| steady.span_seconds < DAY);
+    let could_be_a_cycle = case.profile.kills.is_empty()
+        && case.profile.new_release_seconds.or(case.profile.steady.map(|steady| steady.span_seconds)) < Some(DAY);
     let step = if could_be_a_cycle {
         "It may be a daily cycle or a filling cache: check with a longer --window"
     } else {

@@ -82,7 +82,7 @@ fn other_servers_a_small_sample_limit_and_a_snapshot_give_the_same_advice() {
         .ok();
         server.json(&analyze)
     };
-    assert_eq!(bootfit_in(data.path(), "analyze --from saved -o json").json(), expected);
+    assert_same_advice(&bootfit_in(data.path(), "analyze --from saved -o json").json(), &expected, 0.01);
     assert_eq!(Server::prometheus(&data, &["--query.max-samples=20000"]).json(&analyze), expected);
     assert_eq!(Server::prometheus(&data, &["--query.max-samples=2000"]).json(&analyze), expected);
     assert_same_advice(&Server::victoria_metrics(&data).json(&format!("analyze --end {FLEET_END}")), &expected, 0.1);

@@ -247,7 +247,8 @@ fn a_leak_shows_through_noise_and_in_a_new_release_and_growth_keeps_the_limit() 
         (vec![life(0.0, 168, &|hour| daily(hour) + 2.5 * hour)], true, true),
         (vec![life(0.0, 168, &daily)], false, false),
         (vec![life(0.0, 168, &|hour| if hour < 120.0 { 400.0 } else { 800.0 })], false, true),
-        (vec![life(0.0, 24, &|_| 300.0), new_release], true, true),
+        (vec![life(0.0, 24, &|_| 300.0), new_release.clone()], true, true),
+        (vec![life(0.0, 24, &|hour| if hour < 12.0 { 650.0 } else { 300.0 }), new_release], false, false),
         (vec![life(0.0, 10, &|hour| 400.0 + 8.0 * hour)], false, true),
     ] {
         let advice = scenario(ROOMY, runs).advice();
