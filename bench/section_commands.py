@@ -62,7 +62,7 @@ def cases_for(subject: Subject, binary: Path, scratch: Path) -> dict[str, Case]:
         },
         "report --out DIR": with_folder("report"),
         "audit PATH": case("audit", subject.manifests, prints="quota-cpu-limit"),
-        "backtest": case("backtest", prints=f"{namespace}/"),
+        "backtest": case("backtest", prints="By workload"),
         "patch PATH": case("patch", subject.manifests, "--min-confidence", "low", prints="\n@@ "),
     }
 

@@ -62,7 +62,8 @@ pub fn timestamp(time: f64) -> String {
 pub fn readable_duration(seconds: f64) -> String {
     let (value, unit, decimals) = match seconds {
         ..119.5 => (seconds, "s", 0),
-        ..7200.0 => (seconds / MINUTE, "m", 0),
+        // Not "m", which beside it means millicores.
+        ..7200.0 => (seconds / MINUTE, "min", 0),
         ..172_800.0 => (seconds / HOUR, "h", 1),
         _ => (seconds / DAY, "d", 1),
     };

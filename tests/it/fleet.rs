@@ -90,3 +90,35 @@ fn other_servers_a_small_sample_limit_and_a_snapshot_give_the_same_advice() {
     assert_same_advice(&newer.json(&analyze), &expected, 0.1);
     assert_same_advice(&newer.json(&format!("analyze --end {FLEET_END} --read remote")), &expected, 0.1);
 }
+
+#[test]
+#[ignore = "needs Prometheus"]
+fn a_burst_between_two_steps_keeps_a_guaranteed_pods_cpu() {
+    let (start, pod) = (FLEET_END - 2 * 86400, r#"namespace="n",pod="db-0",container="db""#);
+    let series = |name: &str, labels: &str, value: &dyn Fn(u64) -> f64| -> String {
+        (0..=2880)
+            .map(|minute| format!("{name}{{{pod}{labels}}} {} {}\n", value(minute), start + 60 * minute))
+            .collect()
+    };
+    // Three cores for three minutes, just after a step of the scan.
+    let burst = ((start + 86400) / 337 * 337 - start) / 60 + 1;
+    let mut samples = series("container_cpu_usage_seconds_total", r#",id="a""#, &|minute| {
+        1.2 * minute as f64 + 180.0 * minute.saturating_sub(burst).min(3) as f64
+    });
+    samples += &series("container_memory_working_set_bytes", r#",id="a""#, &|_| 100.0 * MI);
+    samples += &series("kube_pod_container_status_restarts_total", "", &|_| 0.0);
+    samples += &series("kube_pod_container_state_started", "", &|_| start as f64);
+    for (kind, (resource, value)) in ["requests", "limits"]
+        .into_iter()
+        .flat_map(|kind| [("cpu", 8.0), ("memory", 1024.0 * MI)].map(|own| (kind, own)))
+    {
+        samples +=
+            &series(&format!("kube_pod_container_resource_{kind}"), &format!(",resource=\"{resource}\""), &|_| value);
+    }
+    let data = Data::open_metrics(&samples);
+    let server = Server::prometheus(&data, &[]);
+    for protocol in ["remote", "promql"] {
+        let analysis = server.json(&format!("analyze --end {FLEET_END} --window 49h --read {protocol}"));
+        assert_between(container(&analysis, "db"), "recommended.cpu_limit_cores", 6.0, 6.1);
+    }
+}

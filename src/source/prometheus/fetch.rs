@@ -2,8 +2,6 @@
 //!
 //! Starts, restarts and ends are a small part of a week, and between them a rollup says enough.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 
 use super::catalog::PodEntry;
@@ -11,9 +9,8 @@ use super::client::Client;
 use super::layout::{Layout, Place, Scope};
 use super::query::{self, Query, Read, Rollup};
 use super::series::{Sample, Timeline, tidy};
-use super::store::{Family, PodSeries, Store, Track};
+use super::store::{Family, PodSeries, Store};
 use crate::model::inventory::{Pod, Workload};
-use crate::model::resources::Resource;
 use crate::model::shard::YOUNG_SECONDS;
 use crate::model::time::{HOUR, MINUTE, Window};
 
@@ -21,9 +18,9 @@ use crate::model::time::{HOUR, MINUTE, Window};
 /// met at every phase.
 const STEPS: [f64; 7] = [67.0, 127.0, 337.0, 487.0, 787.0, 1087.0, 1387.0];
 /// Keeps a query under VictoriaMetrics's 16 KiB.
-const PODS_PER_READ: usize = 200;
+pub const PODS_PER_READ: usize = 200;
 /// Room for scrapes that come late, and for kube-state-metrics to notice a change.
-const SLACK: f64 = 2.0 * MINUTE;
+pub const SLACK: f64 = 2.0 * MINUTE;
 
 /// The status of a starting pod is read for this long, and further only if it is not Ready by then.
 const USUALLY_READY: f64 = 4.0 * MINUTE;
@@ -65,6 +62,7 @@ impl Fetch<'_> {
     pub async fn shard(&self, pods: &[&PodEntry]) -> Result<(Store, f64)> {
         let (mut store, window, step) = (Store::default(), self.layout.window, self.step(pods.len()));
         let (mut everyone, mut zooms, mut has_usage) = (vec![window], Vec::new(), false);
+        let mut scanned = None;
         if window.seconds() > HOUR {
             let grid = Window::new((window.start / step + 1.0).ceil() * step, (window.end / step).floor() * step);
             everyone =
@@ -73,6 +71,7 @@ impl Fetch<'_> {
                 .extend(self.cuts.iter().filter_map(|cut| Window::new(cut - 2.0 * SLACK, cut + SLACK).overlap(window)));
             has_usage = self.scan(pods, (grid, step), &everyone, &mut store).await?;
             zooms = self.batch(pods, &store, step);
+            scanned = Some(grid);
         }
         for pods in names(pods, |_| true).chunks(PODS_PER_READ) {
             zooms.extend(
@@ -82,7 +81,11 @@ impl Fetch<'_> {
             );
         }
         self.zoom(&zooms, has_usage, &mut store).await?;
-        self.follow_up(&mut store).await?;
+        let bursts = match scanned {
+            Some(grid) => self.busiest_steps(&store, (grid, step)).await?,
+            None => Vec::new(),
+        };
+        self.follow_up(bursts, &mut store).await?;
         Ok((store, step))
     }
 
@@ -233,51 +236,6 @@ impl Fetch<'_> {
         Ok(())
     }
 
-    /// Reads a series whole where it changed between two zooms, and the status of pods that are slow to turn Ready.
-    async fn follow_up(&self, store: &mut Store) -> Result<()> {
-        let mut reads = Vec::new();
-        for (pod, series) in store.pods.iter().collect::<BTreeMap<_, _>>() {
-            let pod = std::slice::from_ref(pod);
-            let cgroups = series.values().flat_map(|container| container.cgroups());
-            let kills_from_zero = |track: &Track| {
-                let birth = track.get(Family::Cpu).first().map(|sample| (sample.0, 0.0));
-                birth.into_iter().chain(track.get(Family::ChildKills).iter().copied()).collect::<Vec<Sample>>()
-            };
-            if let Some(window) = hull(cgroups.filter_map(|(_, track)| unseen_change(&kills_from_zero(track)))) {
-                reads.push(self.place.cadvisor.read(&query::CHILD_KILLS, pod, window));
-            }
-            let was_cut_short = |track: &Track| {
-                let ready = track.get(Family::Ready);
-                let first_read = ready.chunk_by(|a, b| b.0 - a.0 < 5.0 * MINUTE).next()?;
-                first_read.span().filter(|span| {
-                    span.seconds() < YOUNG_SECONDS
-                        && first_read.iter().all(|sample| sample.1 == 0.0)
-                        && track.get(Family::Restarts).inside(*span).is_empty()
-                })
-            };
-            let unready =
-                hull(series.values().flat_map(|container| container.states.values()).filter_map(was_cut_short));
-            let rest = unready
-                .and_then(|span| Window::new(span.end, span.start + YOUNG_SECONDS + SLACK).overlap(self.layout.window));
-            reads.extend(
-                self.place.state.as_ref().zip(rest).map(|(scope, window)| scope.read(&query::POD_DETAIL, pod, window)),
-            );
-            let families = Resource::ALL.map(|resource| [Family::Request(resource), Family::Limit(resource)]).concat();
-            let states = series.values().flat_map(|container| container.states.values());
-            let resized =
-                hull(states.flat_map(|track| families.iter().filter_map(|family| unseen_change(&track.get(*family)))));
-            reads.extend(
-                self.place
-                    .state
-                    .as_ref()
-                    .zip(resized)
-                    .map(|(scope, window)| scope.read(&query::RESOURCES, pod, window)),
-            );
-        }
-        store.add_raw(self.client.raw(reads).await?);
-        Ok(())
-    }
-
     /// What the newest pods were created with, where that was before the window.
     pub async fn original_resources(&self, workloads: &[Workload]) -> Result<Store> {
         let mut store = Store::default();
@@ -309,16 +267,6 @@ fn edges(samples: &[Sample], step: f64, windows: &[Window]) -> Vec<Sample> {
         own.chain(windows.iter().copied()).flat_map(|window| samples.inside(window)).copied().collect();
     tidy(&mut kept);
     kept
-}
-
-fn hull(windows: impl Iterator<Item = Window>) -> Option<Window> {
-    windows.reduce(Window::hull)
-}
-
-/// From the first to the last change of value that no read saw happen.
-fn unseen_change(samples: &[Sample]) -> Option<Window> {
-    let unseen = samples.windows(2).filter(|pair| pair[0].1 != pair[1].1 && pair[1].0 - pair[0].0 > 5.0 * MINUTE);
-    hull(unseen.map(|pair| Window::new(pair[0].0, pair[1].0)))
 }
 
 /// When a pod's rollups show a start, a restart or an end, as disjoint windows in order.

@@ -10,6 +10,7 @@ mod credentials;
 mod discovery;
 mod failure;
 mod fetch;
+mod follow_up;
 mod layout;
 mod lives;
 mod pods;
