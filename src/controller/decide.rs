@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::pod::{Container, ContainerStatus, Pod};
+use super::pod::{Container, ContainerStatus, Pod, Terminated};
 use crate::model::resources::{Field, Resource, Resources, Role};
 use crate::model::schedule::{ANNOTATION_PREFIX, Schedule};
 use crate::policy::admission::{PodShape, Qos};
@@ -100,7 +100,16 @@ pub fn decide(pod: &Pod, now: f64) -> Decision {
             .iter()
             .chain(&pod.status.init_container_statuses)
             .find(|status| status.name == name);
-        let Some(grows) = status.and_then(|status| is_booting(pod, status, &schedule, now, &mut decision)) else {
+        let is_done = |status: &&ContainerStatus| {
+            let restarts = |exit: &Terminated| {
+                pod.spec.restart_policy != "Never" && (pod.spec.restart_policy != "OnFailure" || exit.exit_code != 0)
+            };
+            role == Role::App && status.state.terminated.as_ref().is_some_and(|exit| !restarts(exit))
+        };
+        let Some(grows) = status
+            .filter(|status| !is_done(status))
+            .and_then(|status| is_booting(pod, status, &schedule, now, &mut decision))
+        else {
             continue;
         };
         let to = toward(container, &schedule, grows, before.qos() == Qos::Guaranteed);
@@ -120,6 +129,10 @@ pub fn decide(pod: &Pod, now: f64) -> Decision {
             "QosWouldChange",
             "the annotated sizes would change the pod's QoS class, so it is left alone".to_owned(),
         );
+    }
+    // Shrinking goes first and alone, since a quota can refuse growth. The changed pod is then judged again.
+    if decision.resizes.iter().any(|resize| !resize.grows) {
+        decision.resizes.retain(|resize| !resize.grows);
     }
     let pending = pod
         .status
@@ -230,6 +243,32 @@ mod tests {
         assert_eq!(cpu_after(&small(json!({"restartCount": 1})), 1010.0), Some(1.0));
         assert_eq!(cpu_after(&small(unready_since("1970-01-01T00:16:39Z")), 1100.0), Some(1.0));
         assert_eq!(cpu_after(&small(unready_since("1970-01-01T00:18:00Z")), 1100.0), None);
+    }
+
+    #[test]
+    fn only_a_container_that_will_restart_is_grown() {
+        for (policy, code, grows) in
+            [("Always", 0, true), ("OnFailure", 1, true), ("OnFailure", 0, false), ("Never", 1, false)]
+        {
+            let mut ended =
+                pod(["20m", "400Mi"], json!({}), json!({"state": {"running": null, "terminated": {"exitCode": code}}}));
+            ended.spec.restart_policy = policy.to_owned();
+            assert_eq!(cpu_after(&ended, 2000.0).is_some(), grows, "{policy} {code}");
+        }
+    }
+
+    #[test]
+    fn a_shrink_does_not_wait_on_another_containers_growth() {
+        let (mut both, mut other) = (
+            pod(["1", "900Mi"], json!({}), json!({})),
+            pod(["20m", "400Mi"], json!({}), json!({"state": {"running": null}})),
+        );
+        (other.spec.containers[0].name, other.status.container_statuses[0].name) = ("other".into(), "other".into());
+        both.spec.containers.append(&mut other.spec.containers);
+        both.status.container_statuses.append(&mut other.status.container_statuses);
+        both.metadata.annotations.as_mut().unwrap().insert("two-phase.bootfit/other".into(), SCHEDULE.into());
+        let resizes = decide(&both, 2000.0).resizes;
+        assert_eq!((resizes.len(), resizes[0].container.as_str()), (1, "app"));
     }
 
     #[test]

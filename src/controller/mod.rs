@@ -179,6 +179,9 @@ async fn reconcile(pod: Arc<Pod>, context: Arc<Context>) -> Result<Action, Faile
             Err(error) => return Err(Failed(explain(&error))),
         }
     }
+    if decision.warning.is_none() && (decision.resizes.is_empty() || !context.dry_run) {
+        context.said.lock().expect("no holder panics").remove(&pod.uid().unwrap_or_default());
+    }
     if let Some((reason, text)) = decision.warning.filter(|(_, text)| context.once(&pod, text) && !context.dry_run) {
         context.publish(&pod, EventType::Warning, reason, text).await;
     }

@@ -24,6 +24,7 @@ pub struct Pod {
 pub struct Spec {
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,
+    pub restart_policy: String,
     #[serde(deserialize_with = "resources")]
     pub resources: Resources,
 }
@@ -75,6 +76,13 @@ pub struct ContainerStatus {
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct State {
     pub running: Option<Running>,
+    pub terminated: Option<Terminated>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Terminated {
+    pub exit_code: i32,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

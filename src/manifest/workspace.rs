@@ -87,6 +87,11 @@ pub struct Workspace {
     current_folder: PathBuf,
 }
 
+/// Standard input, or a shell's `<(…)`.
+fn is_pipe(path: &Path) -> bool {
+    path.starts_with("/dev/stdin") || path.starts_with("/dev/fd") || path.starts_with("/proc/self/fd")
+}
+
 pub fn is_kustomization(path: &Path) -> bool {
     path.file_name()
         .is_some_and(|name| name == "kustomization.yaml" || name == "kustomization.yml" || name == "Kustomization")
@@ -179,7 +184,7 @@ impl Workspace {
         let mut found = indexmap::IndexSet::new();
         for given in paths {
             let piped = files::or_standard_input(given);
-            if piped.metadata().is_ok_and(|pipe| !pipe.is_dir() && (given == "-" || !pipe.is_file())) {
+            if is_pipe(piped) {
                 found.insert(piped.to_owned());
                 workspace.roots.push(piped.to_owned());
                 continue;
@@ -205,6 +210,8 @@ impl Workspace {
         }
         let files: Vec<File> = Vec::from_iter(found).into_par_iter().map(File::read).collect();
         for file in files {
+            let is_empty_pipe = is_pipe(&file.path) && file.text.trim().is_empty();
+            anyhow::ensure!(!is_empty_pipe, "the piped input is empty: check the command before bootfit");
             workspace.add(file);
         }
         Ok(workspace)
@@ -395,10 +402,7 @@ pub fn diff(edits: &[Edit]) -> String {
 
 pub fn write(edits: &[Edit]) -> Result<()> {
     let stage = |edit: &Edit| {
-        anyhow::ensure!(
-            !["/dev/stdin", "/dev/fd"].iter().any(|pipe| edit.path.starts_with(pipe)),
-            "piped input cannot be written back: leave out --write"
-        );
+        anyhow::ensure!(!is_pipe(&edit.path), "piped input cannot be written back: leave out --write");
         anyhow::ensure!(
             std::fs::read_to_string(&edit.path).ok() == edit.before,
             "{} changed while bootfit ran, so nothing was written: run it again",

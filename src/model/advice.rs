@@ -164,6 +164,16 @@ impl Advice {
         self.recommended.unwrap_or(self.current)
     }
 
+    /// What its pods hold once the advice is followed: a pod that is shrunk after its boot will be again.
+    pub fn held_with_advice(&self) -> Resources {
+        let (Some(advised), Some(resized)) = (self.recommended, self.resized) else {
+            return self.recommended.unwrap_or(self.held());
+        };
+        // With no boot in the window, a Guaranteed pod's advice keeps the boot's CPU, and says nothing of the rest.
+        let steady_cores = self.startup_size().map(|size| size.steady_cpu_request_cores).or(resized.cpu_request_cores);
+        self.with_requests(steady_cores.filter(|_| advised.is_guaranteed()).map(|cores| (cores, None)), true)
+    }
+
     /// The two-phase size, if it can be applied today.
     pub fn startup_size(&self) -> Option<TwoPhase> {
         self.two_phase.filter(|size| !size.awaiting_quota)
@@ -230,10 +240,7 @@ pub fn request_totals<'a>(containers: impl IntoIterator<Item = &'a Advice>, reso
     by_workload(containers).into_iter().fold((0.0, 0.0), |(now, advised), containers| {
         let replicas = f64::from(containers.iter().map(|advice| advice.replicas).max().unwrap_or(0));
         let charge = |value: &dyn Fn(&Advice) -> Option<f64>| replicas * pod_charge(containers.iter().copied(), value);
-        (
-            now + charge(&|advice| advice.held()[field]),
-            advised + charge(&|advice| advice.recommended.unwrap_or(advice.held())[field]),
-        )
+        (now + charge(&|advice| advice.held()[field]), advised + charge(&|advice| advice.held_with_advice()[field]))
     })
 }
 

@@ -32,7 +32,17 @@ impl Owner {
 
     /// Its pods must be restarted when they exit. Of any other kind, only their ends tell.
     pub fn keeps_running(&self) -> bool {
-        matches!(self.kind.as_str(), "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet" | "Rollout")
+        [
+            "Deployment",
+            "DeploymentConfig",
+            "Rollout",
+            "ReplicaSet",
+            "StatefulSet",
+            "DaemonSet",
+            "Cluster",
+            "StrimziPodSet",
+        ]
+        .contains(&self.kind.as_str())
     }
 }
 

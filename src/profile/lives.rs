@@ -137,6 +137,18 @@ impl<'a> Subject<'a> {
         !self.one_phase && run.lifetime() >= self.settled_after && !run.never_came_up()
     }
 
+    /// What the newest pod has been resized to. While it is young, what the last pod like it was resized to.
+    pub fn resized(&self, end: f64) -> Option<Resources> {
+        let created = self.newest.1.specs.first()?.1;
+        let changed = |container: &Container| {
+            let (first, last) = (container.specs.first()?.1, container.specs.last()?.1);
+            (first == created && last != created).then_some(last)
+        };
+        let is_young = end - self.newest.0.created < YOUNG_SECONDS;
+        changed(self.newest.1)
+            .or_else(|| self.runs.iter().rev().filter(|_| is_young).find_map(|run| changed(run.container)))
+    }
+
     pub fn has_steady_state(&self) -> bool {
         self.runs.iter().any(|run| self.has_settled(run))
     }
@@ -156,15 +168,18 @@ impl<'a> Subject<'a> {
     }
 }
 
-/// Pods that run once, to a clean end, are jobs, whoever owns them.
+/// Pods that mostly run once, to a clean end, are jobs, whoever owns them. A service's pod can end cleanly too,
+/// when its node shuts down, but is then made again.
 fn complete(runs: &[Run]) -> bool {
+    let last_of_name: BTreeMap<&str, usize> = runs.iter().map(|run| (run.pod.name.as_str(), run.id())).collect();
     let ended_its_pod = |run: &&Run| {
         run.life.exit.is_some_and(|exit| exit.reason == ExitReason::Completed)
             && !run.life.restarted
+            && last_of_name[run.pod.name.as_str()] == run.id()
             && run.pod.active.end <= run.life.seen.end + Pod::GRACE_SECONDS
     };
     let completed = runs.iter().filter(ended_its_pod).count();
-    completed > 0 && 2 * completed >= runs.iter().filter(|run| run.life.exit.is_some()).count()
+    completed > 0 && 2 * completed >= runs.len()
 }
 
 /// One more than the highest life id.

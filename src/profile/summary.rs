@@ -83,7 +83,7 @@ impl<'a> Summary<'a> {
             removed: subject.removed,
             one_phase: subject.one_phase,
             current,
-            resized: container.specs.last().map(|spec| spec.1).filter(|last| Some(*last) != current),
+            resized: subject.resized(self.end),
             restarts: subject.runs.iter().filter(|run| run.is_start && run.life.restarted).count(),
             startup: self.startup(&pooled).map(|startup| Startup { oom_kills: count(Phase::Startup), ..startup }),
             steady,

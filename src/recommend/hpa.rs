@@ -3,8 +3,8 @@
 use super::Group;
 use crate::model::advice::{Advice, HpaRetune};
 use crate::model::finding::{FindingId, Severity};
-use crate::model::profile::WorkloadProfile;
-use crate::model::resources::{Resource, Resources, Role};
+use crate::model::inventory::Status;
+use crate::model::resources::{Resource, Role};
 use crate::model::stats;
 
 /// An autoscaler acts at 1.1 times its target, and takes time to.
@@ -20,24 +20,42 @@ pub fn counts(target_container: Option<&str>, name: &str, role: Role) -> bool {
     role != Role::Init && target_container.is_none_or(|wanted| wanted == name)
 }
 
-/// The least limit under which usage can still pass the scaling point. A limit that is lower today stays.
-pub fn least_limit(resource: Resource, percent: f64, now: &Resources) -> Option<f64> {
-    let least = resource.round_up(REACH * percent / 100.0 * now[resource.request()]?);
-    Some(least.min(now[resource.limit()].unwrap_or(least)))
+/// The least limit under which one container alone can take its pod past the scaling point, a share of `requests`.
+/// A limit that is lower today stays.
+pub fn least_limit(resource: Resource, percent: f64, requests: f64, limit: Option<f64>) -> f64 {
+    resource.round_up(REACH * percent / 100.0 * requests).min(limit.unwrap_or(f64::MAX))
 }
 
-pub(super) fn reachable_limit(advice: &Advice, workload: &WorkloadProfile, resource: Resource) -> Option<f64> {
-    let targets = workload.hpa_targets.iter().filter(|target| {
-        target.resource == resource && counts(target.container.as_deref(), &advice.container, advice.role)
-    });
-    stats::max_known(targets.map(|target| least_limit(resource, target.percent, &advice.held())))
+/// What the autoscaler divides by: the requests that live pods hold, of the containers that its target counts.
+pub fn held_requests<'a>(
+    pod: impl IntoIterator<Item = &'a Advice>,
+    container: Option<&str>,
+    resource: Resource,
+) -> f64 {
+    let counted =
+        pod.into_iter().filter(|own| own.status != Status::Deleted && counts(container, &own.container, own.role));
+    counted.filter_map(|own| own.held()[resource.request()]).sum()
+}
+
+/// For each container of the group, by [`Resource`].
+pub(super) fn least_limits(group: &Group) -> Vec<[Option<f64>; 2]> {
+    let pod = super::quota::advice(group);
+    let least = |advice: &Advice, resource: Resource| {
+        let targets = group.workload.hpa_targets.iter().filter(|target| {
+            target.resource == resource && counts(target.container.as_deref(), &advice.container, advice.role)
+        });
+        stats::max(targets.map(|target| {
+            let requests = held_requests(pod.iter().copied(), target.container.as_deref(), resource);
+            least_limit(resource, target.percent, requests, advice.held()[resource.limit()])
+        }))
+    };
+    pod.iter().map(|advice| Resource::ALL.map(|resource| least(advice, resource))).collect()
 }
 
 /// A pod that is throttled or killed below the scaling point would never be scaled out.
 pub(super) fn keep_reachable(group: &mut Group) {
-    for advice in group.cases.iter_mut().map(|case| &mut case.advice) {
-        for resource in Resource::ALL {
-            let least = reachable_limit(advice, group.workload, resource);
+    for (least, advice) in least_limits(group).into_iter().zip(group.cases.iter_mut().map(|case| &mut case.advice)) {
+        for (resource, least) in Resource::ALL.into_iter().zip(least) {
             if advice.outcome()[resource.limit()].is_some_and(|limit| Some(limit) < least) {
                 let reason = format!(
                     "raised to {}, so that usage can pass its autoscaler's target",
@@ -54,13 +72,13 @@ pub(super) fn retune(group: &mut Group) {
         let field = target.resource.request();
         let is_counted = |advice: &Advice| {
             counts(target.container.as_deref(), &advice.container, advice.role)
-                && advice.status != crate::model::inventory::Status::Deleted
+                && advice.status != Status::Deleted
                 && !advice.has(FindingId::SignalMissing)
         };
         let counted = || group.cases.iter().map(|case| &case.advice).filter(|advice| is_counted(advice));
         // The autoscaler reads live pods, so what counts is the request after any resize.
         let old: Option<f64> = counted().map(|advice| advice.held()[field]).sum();
-        let new: Option<f64> = counted().map(|advice| advice.recommended.unwrap_or(advice.held())[field]).sum();
+        let new: Option<f64> = counted().map(|advice| advice.held_with_advice()[field]).sum();
         let Some((old, new)) = old.zip(new).filter(|(old, new)| *old > 0.0 && *new > 0.0) else { continue };
         let percent = same_scaling_point(target.percent, old, new);
         let show = |value| target.resource.readable(value);

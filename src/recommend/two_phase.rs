@@ -4,7 +4,6 @@ use super::quota::{self, Claim};
 use super::{Case, Group, cpu, hpa};
 use crate::model::advice::{Advice, TwoPhase};
 use crate::model::policy::Policy;
-use crate::model::profile::WorkloadProfile;
 use crate::model::quantity::MI;
 use crate::model::resources::{Field, Resource};
 use crate::model::stats;
@@ -18,8 +17,8 @@ const SETTLING_MARGIN: f64 = 1.2;
 
 pub(super) fn offer(groups: &mut [Group], policy: &Policy, constraints: &Constraints) {
     for group in groups.iter_mut() {
-        for case in &mut group.cases {
-            case.advice.two_phase = size(case, group.workload, constraints, group.guaranteed);
+        for ([least_cpu_limit, _], case) in hpa::least_limits(group).into_iter().zip(&mut group.cases) {
+            case.advice.two_phase = size(case, least_cpu_limit, constraints, group.guaranteed);
         }
     }
     for quota in &policy.quotas {
@@ -60,7 +59,7 @@ fn rollout_peak(steady: Claim, booting_pod: f64) -> f64 {
     headroom::rollout_peak(steady.replicas, steady.surge, unavailable, steady.pod, booting_pod)
 }
 
-fn size(case: &Case, workload: &WorkloadProfile, constraints: &Constraints, guaranteed: bool) -> Option<TwoPhase> {
+fn size(case: &Case, least_cpu_limit: Option<f64>, constraints: &Constraints, guaranteed: bool) -> Option<TwoPhase> {
     let advice: &Advice = &case.advice;
     let (startup, steady, advised) = (advice.startup?, advice.steady?, advice.recommended?);
     let slowest = startup.slowest_seconds?;
@@ -75,7 +74,7 @@ fn size(case: &Case, workload: &WorkloadProfile, constraints: &Constraints, guar
     if guaranteed {
         let least =
             constraints.min(Field::CpuRequest).as_ref().map_or(0.0, |min| min.0).max(case.sizing.cpu_request_floor);
-        let least = least.max(hpa::reachable_limit(advice, workload, Resource::Cpu).unwrap_or(0.0));
+        let least = least.max(least_cpu_limit.unwrap_or(0.0));
         after[0] =
             after[0].min(Resource::Cpu.round_up(2.0 * Resource::Cpu.round_up(steady.cpu_peak_cores?)).max(least));
     }

@@ -289,7 +289,7 @@ fn namespace(
     let [advised_cpu_ratio, advised_memory_ratio] = Resource::ALL.map(|resource| {
         let reserved = |containers: &&[&Advice]| {
             pod_seconds[&(&containers[0].kind, &containers[0].workload)]
-                * pod_charge(containers.iter().copied(), |advice| advice.outcome()[resource.request()])
+                * pod_charge(containers.iter().copied(), |advice| advice.held_with_advice()[resource.request()])
         };
         ratio(workloads.iter().map(reserved).sum(), used[resource as usize])
     });

@@ -121,6 +121,7 @@ fn the_default_request_meets_a_pods_minimum_and_stays_under_an_autoscaler() {
 fn piped_manifests_are_audited_and_csv_says_what_it_could_not_read() {
     let tree = Tree::of([("range.yaml", RANGE), ("broken.yaml", "a: [")]);
     assert!(shell(tree.path(), &format!("cat tree/range.yaml | {BINARY} audit -")).contains("limitrange-max-cpu"));
+    tree.run("audit -").fails(3, "piped input is empty");
     let ran = tree.run("audit tree -o csv");
     assert!(ran.status == 3 && ran.stderr.contains("tree/broken.yaml:1"), "{ran:?}");
 }

@@ -134,7 +134,9 @@ fn reports_starts_large_shrinks_and_grows_again_after_a_restart() {
     wait_until("there are Events", || {
         ["Shrunk", "Grown"].iter().all(|reason| lab.events("reports").iter().any(|event| event == reason))
     });
-    assert_eq!((controller.resizes("shrunk"), controller.resizes("grown"), controller.resizes("refused")), (4, 1, 0));
+    wait_until("each resize is counted", || {
+        ["shrunk", "grown", "refused"].map(|result| controller.resizes(result)) == [4, 1, 0]
+    });
     assert_eq!(controller.process.terminate(), Some(0));
 }
 

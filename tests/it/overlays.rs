@@ -251,3 +251,22 @@ fn an_umbrella_charts_values_beat_its_subcharts() {
     assert_eq!(tree.objects("shop/values.yaml")[0]["web"]["resources"]["limits"], json!({"cpu": 1, "memory": "512Mi"}));
     assert_eq!(tree.read("shop/charts/web/values.yaml"), LIMITED);
 }
+
+#[test]
+fn a_charts_defaults_count_only_where_the_pods_have_them() {
+    let with_chart = |defaults: &str| {
+        let tree = Tree::of([("release.yaml", release("replicas: 1").as_str())]);
+        add_chart(&tree, "resources", &format!("{LIMITED}{defaults}"));
+        tree
+    };
+    // The pods are larger than the defaults, so these values are reductions, and doubtful ones.
+    let doubtful =
+        merged(advice("Deployment shop/web/app", "2 - 4Gi 4Gi", "1 - 1500Mi 3Gi"), json!({"confidence": "low"}));
+    assert_eq!(with_chart("").patch(&[doubtful], "tree --check").ok(), "");
+
+    let advised = [advice("Deployment shop/web/app", NOW, WANTED)];
+    assert_eq!(with_chart("podAnnotations: {bootfit/ignore: 'true'}").patch(&advised, "tree --check").ok(), "");
+    let jvm = with_chart("javaOpts: -Xmx800m");
+    jvm.apply(&advised, "tree");
+    assert_eq!(values_of(&jvm)["resources"]["limits"]["memory"], "1008Mi");
+}

@@ -259,7 +259,9 @@ fn a_leak_shows_through_noise_and_in_a_new_release_and_growth_keeps_the_limit() 
 #[test]
 fn pods_that_run_to_their_end_are_jobs_whoever_owns_them() {
     let once = Run { exit: Some(ExitReason::Completed), ..run(0.0, &[(900.0, 0.5, 200.0)]) };
-    let advice = Scenario { kind: "PyTorchJob", ..scenario(ROOMY, [once]) }.advice();
+    let advice = Scenario { kind: "PyTorchJob", ..scenario(ROOMY, [once.clone()]) }.advice();
+    let serving = || run(0.0, &[(3600.0, 0.5, 200.0)]);
+    assert!(!Scenario { kind: "Broker", ..scenario(ROOMY, [serving(), serving(), once]) }.advice().one_phase);
     assert_eq!((advice.one_phase, advice.recommended), (true, Some(resources("500m - 220Mi 4Gi"))));
 }
 

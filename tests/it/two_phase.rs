@@ -3,7 +3,7 @@
 use bootfit::model::schedule::Schedule;
 use serde_json::{Value, json};
 
-use crate::support::scenario::resources;
+use crate::support::scenario::{resources, run, saved, scenario, shard};
 use crate::support::tree::*;
 use crate::support::*;
 
@@ -135,4 +135,34 @@ fn startup_sizes_never_count_on_reductions_that_have_not_happened() {
             audit["headroom"]
         );
     }
+}
+
+#[test]
+fn an_autoscalers_target_follows_what_shrunk_pods_hold() {
+    let scaler = "{kind: HorizontalPodAutoscaler, apiVersion: autoscaling/v1, metadata: {name: web}, spec: {scaleTargetRef: {name: web}, targetCPUUtilizationPercentage: 300}}";
+    let tree = Tree::of([("web.yaml", deployment("web", NOW, "").as_str()), ("hpa.yaml", scaler)]);
+    tree.apply(&[merged(spiky(NOW), json!({"resized": resources("25m - 400Mi 2Gi")}))], "tree");
+    assert_eq!(tree.objects("hpa.yaml")[0]["spec"]["targetCPUUtilizationPercentage"], 150);
+}
+
+#[test]
+fn a_pod_that_is_still_booting_does_not_hide_that_its_kind_is_shrunk() {
+    let (large, small) = ("1 1 1Gi 1Gi", "200m 200m 1Gi 1Gi");
+    let runs = [run(0.0, &[(30.0, 0.9, 100.0), (7200.0, 0.1, 100.0)]), run(7190.0, &[(15.0, 0.9, 100.0)])];
+    let mut data = shard(&[scenario(large, runs)], Default::default());
+    let specs = &mut data.workloads[0].pods[0].containers[0].specs;
+    specs.push((specs[0].0 + 40.0, resources(small)));
+    let folder = saved(data);
+    assert_between(
+        &bootfit_in(&folder, "analyze --from data -o json").json()["containers"][0],
+        "resized.cpu_request_cores",
+        0.2,
+        0.2,
+    );
+    assert_between(
+        &bootfit_in(&folder, "report --from data -o json").json()["namespaces"][0],
+        "advised_cpu_ratio",
+        1.8,
+        2.1,
+    );
 }

@@ -41,9 +41,10 @@ impl Situation<'_> {
     }
 
     /// For an autoscaler in the tree, which the metrics may not have shown.
-    pub fn keep_reachable(&mut self, resource: Resource, percent: f64) {
-        let now = Resources::from_fn(|field| self.effective(&self.written, field));
-        let (least, was_guaranteed) = (hpa::least_limit(resource, percent, &now), self.wanted.is_guaranteed());
+    pub fn keep_reachable(&mut self, resource: Resource, percent: f64, requests: f64) {
+        let least =
+            Some(hpa::least_limit(resource, percent, requests, self.effective(&self.written, resource.limit())));
+        let was_guaranteed = self.wanted.is_guaranteed();
         if self.wanted[resource.limit()].is_some_and(|limit| Some(limit) < least) {
             self.wanted[resource.limit()] = least;
             self.wanted[resource.request()] = if was_guaranteed { least } else { self.wanted[resource.request()] };

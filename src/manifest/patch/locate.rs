@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
+use super::slot::{Home, Slot};
 use crate::manifest::helm::{self, Block, Defaults, Mapping, Values};
 use crate::manifest::kustomize;
 use crate::manifest::object::Object;
@@ -40,26 +41,6 @@ const INJECTED: [&str; 10] = [
     "kuma-sidecar",
     "kuma-init",
 ];
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Home {
-    /// A container in a pod template.
-    Template,
-    Operator,
-    Helm {
-        defaults: Defaults,
-        block_in_chart: Path,
-        chart_sets_cpu_limit: Option<bool>,
-    },
-}
-
-#[derive(Clone, Debug)]
-pub struct Slot {
-    pub object: usize,
-    /// To the `resources` block.
-    pub block: Path,
-    pub home: Home,
-}
 
 pub struct Miss {
     pub reason: String,

@@ -3,6 +3,7 @@
 mod autoscaler;
 mod guard;
 mod locate;
+mod slot;
 pub mod standalone;
 mod two_phase;
 mod workload;
@@ -13,7 +14,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use self::locate::Index;
-use self::locate::Slot;
+use self::slot::Slot;
 pub use self::two_phase::Mode;
 use super::object::Obstacle;
 use super::pod::Template;
@@ -332,9 +333,8 @@ fn drop_rivals(workspace: &Workspace, index: &Index, located: &mut [Located], pl
 fn is_ignored(workspace: &Workspace, index: &Index, slot: &Slot) -> bool {
     let value = index.objects[slot.object].value(workspace);
     let in_template = Template::of(&value).map(|template| &template.metadata()["annotations"]);
-    let all = [&value["metadata"]["annotations"], &slot.block.parent().of(&value)["podAnnotations"]]
-        .into_iter()
-        .chain(in_template);
+    let around = slot.surroundings(workspace, &value);
+    let all = [&value["metadata"]["annotations"], &around["podAnnotations"]].into_iter().chain(in_template);
     all.filter_map(|annotations| text(&annotations[IGNORE_ANNOTATION]))
         .any(|value| !value.eq_ignore_ascii_case("false"))
 }

@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use super::autoscaler::Target;
 use super::guard::{Decision, Situation};
-use super::locate::{Home, Index, Slot};
+use super::locate::Index;
+use super::slot::{Home, Slot, Written};
 use super::two_phase::{self, Boost, Mode};
 use super::{Options, Outcome};
-use crate::manifest::helm::Defaults;
 use crate::manifest::kustomize;
 use crate::manifest::object::{Object, Obstacle};
 use crate::manifest::path::{Change, Path};
@@ -145,29 +145,8 @@ impl<'a> Job<'a> {
         template: Option<&Template>,
         guaranteed: bool,
     ) -> anyhow::Result<Item<'a>> {
-        let (block, around) = (slot.block.of(object), slot.block.parent().of(object));
-        let (mut in_file, mut needs_null, mut removal_obstacle) = (read_resources(block)?, false, None);
-        if let Home::Helm { defaults, block_in_chart, chart_sets_cpu_limit } = &slot.home {
-            let below = match defaults {
-                Defaults::None => Resources::default(),
-                Defaults::At(place) => read_resources(block_in_chart.of(workspace.get(place)))?,
-                // What the pods have and these values do not give must come from the chart.
-                Defaults::Unknown => Resources {
-                    cpu_limit_cores: advice.current.cpu_limit_cores.filter(|_| *chart_sets_cpu_limit != Some(false)),
-                    ..advice.current
-                },
-            };
-            let is_nulled = |field: Field| {
-                block
-                    .get(field.section())
-                    .is_some_and(|section| section.is_null() || section.get(field.resource().name()).is_some())
-            };
-            in_file = Resources::from_fn(|field| in_file[field].or(below[field].filter(|_| !is_nulled(field))));
-            needs_null = chart_sets_cpu_limit.unwrap_or(below.cpu_limit_cores.is_some());
-            removal_obstacle = (*defaults == Defaults::Unknown && chart_sets_cpu_limit.is_none()).then_some(
-                "how to remove one depends on the chart's defaults (set chart_sets_cpu_limit in a [[helm]] entry)",
-            );
-        }
+        let around = &slot.surroundings(workspace, object);
+        let Written { resources: in_file, needs_null, removal_obstacle } = slot.written(workspace, object, advice)?;
         let schedule = template.map(|template| template.schedule(&advice.container)).transpose()?.flatten();
         let is_wanted = self.options.two_phase == Some(Mode::Controller) && template.is_some();
         let is_scheduled = schedule.is_some() || (is_wanted && !two_phase::restarts_on_resize(around, Resource::Cpu));
@@ -202,16 +181,11 @@ impl<'a> Job<'a> {
         let of_scaler = |scaler: usize| Target::of_autoscaler(scaler, &index.objects[scaler].value(workspace));
         let mut targets: Vec<Target> = index.scalers(advice, slot.object).into_iter().flat_map(of_scaler).collect();
         let mut unseen: Vec<Resource> = Vec::new();
-        for (_, slot) in self.slots {
-            if let Home::Helm { defaults, block_in_chart, .. } = &slot.home {
-                let below = if let Defaults::At(place) = defaults {
-                    block_in_chart.parent().of(workspace.get(place))
-                } else {
-                    &Value::Null
-                };
-                for found in Target::of_values(slot.object, &values[&slot.object], &slot.block, below) {
-                    found.map_or_else(|resource| unseen.push(resource), |target| targets.push(target));
-                }
+        for (_, slot) in self.slots.iter().filter(|(_, slot)| matches!(slot.home, Home::Helm { .. })) {
+            for found in
+                Target::of_values(slot.object, &values[&slot.object], &slot.block, slot.chart_defaults(workspace))
+            {
+                found.map_or_else(|resource| unseen.push(resource), |target| targets.push(target));
             }
         }
         for item in items {
@@ -219,7 +193,11 @@ impl<'a> Job<'a> {
             let counted = targets
                 .iter()
                 .filter(|target| hpa::counts(target.container.as_deref(), &advice.container, advice.role));
-            counted.for_each(|target| item.situation.keep_reachable(target.resource, target.percent));
+            for target in counted {
+                let requests =
+                    hpa::held_requests(self.siblings.iter().copied(), target.container.as_deref(), target.resource);
+                item.situation.keep_reachable(target.resource, target.percent, requests);
+            }
             let unnamed = (advice.hpa.is_empty() && advice.has(FindingId::HpaRetune)).then_some(Resource::Cpu);
             for resource in advice.hpa.iter().map(|retune| retune.resource).chain(unnamed).chain(unseen.clone()) {
                 if !targets.iter().any(|target| target.resource == resource) {
@@ -310,6 +288,10 @@ impl<'a> Job<'a> {
         }
         for Item { situation, decision, .. } in items {
             let [old, new] = [&situation.written, &decision.to].map(|resources| situation.effective(resources, field));
+            // A target was set for what the pods hold, which is less if they are shrunk after their boot.
+            let is_shrunk =
+                new != old && old == situation.advice.current[field] && situation.advice.held()[field] < old;
+            let old = if is_shrunk { situation.advice.held()[field] } else { old };
             requests
                 .entry(situation.advice.container.clone())
                 .and_modify(|request| (request.1, request.2) = (old, new));
