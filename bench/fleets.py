@@ -35,6 +35,10 @@ class Fleet:
     truth: dict[str, Any]
 
     @property
+    def stored_bytes(self) -> int:
+        return sum(path.stat().st_size for path in self.folder.glob("data/*/chunks/*"))
+
+    @property
     def source(self) -> list[str]:
         return ["--prometheus", self.url, "--end", str(END)]
 

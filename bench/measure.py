@@ -45,15 +45,17 @@ def once(case: Case, scratch: Path, server: str | None = None) -> Cost:
     return case.revise(Cost(seconds, peak_bytes, server_spent), output)
 
 
-def medians(
-    cases: Mapping[str, Case], runs: int, scratch: Path, server: str | None = None, warm_up: bool = True
-) -> dict[str, Cost]:
-    """Cases take turns, in order, so that a drift in the machine's speed falls on all alike."""
+def middle(costs: list[Cost]) -> Cost:
+    return Cost(*map(median, zip(*costs, strict=True)))
+
+
+def medians(cases: Mapping[str, Case], runs: int, scratch: Path, server: str | None = None) -> dict[str, Cost]:
+    """After a warm-up, cases take turns, so that a drift in the machine's speed falls on all alike."""
     costs: dict[str, list[Cost]] = {name: [] for name in cases}
-    for run in range(0 if warm_up else 1, runs + 1):
+    for run in range(runs + 1):
         for name, case in cases.items():
             cost = once(case, scratch, server)
             progress(f"  {f'run {run}/{runs}' if run else 'warm-up'}: {name}: {cost.seconds:.2f} s")
             if run:
                 costs[name].append(cost)
-    return {name: Cost(*map(median, zip(*each, strict=True))) for name, each in costs.items()}
+    return {name: middle(each) for name, each in costs.items()}

@@ -13,6 +13,7 @@ class Options(argparse.Namespace):
     parse_once: Path
     work: Path
     seed: int
+    accuracy_seed: int
     runs: int
     workloads: int
     large_workloads: int
@@ -44,7 +45,8 @@ def parse(description: str, sections: Collection[str]) -> Options:
     ]:
         parser.add_argument(flag, type=absolute, metavar=metavar, default=default, help=text)
     for flag, number, text in [
-        ("--seed", 201, "of the generated data; 1 to 6 were used for tuning"),
+        ("--seed", 201, "of the data that is timed"),
+        ("--accuracy-seed", 301, "accuracy: the first seed; 1 to 6 and 201 to 203 were used for tuning"),
         ("--runs", 5, "timed runs of each command"),
         ("--workloads", 200, "in a fleet"),
         ("--large-workloads", 2000, "commands: in the large fleet"),
@@ -53,7 +55,7 @@ def parse(description: str, sections: Collection[str]) -> Options:
         ("--pods", 2000, "controller: pods"),
         ("--due-seconds", 60, "controller: the time over which the pods fall due"),
         ("--quiet-seconds", 20, "controller: how long to count writes once all have settled"),
-        ("--seeds", 3, "accuracy: how many seeds, counting from --seed"),
+        ("--seeds", 2, "accuracy: how many seeds"),
     ]:
         parser.add_argument(flag, type=positive, metavar="N", default=number, help=f"{text} (default: {number})")
     options = parser.parse_args(namespace=Options())

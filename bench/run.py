@@ -52,7 +52,7 @@ def main() -> None:
     options.parse_once = options.parse_once or options.binary.parent / "examples/parse-once"
     options.work.mkdir(parents=True, exist_ok=True)
     version = subprocess.check_output([options.binary, "--version"], text=True).strip()
-    paragraph(f"{version}, seed {options.seed}, on {hardware()} shared with the servers.")
+    paragraph(f"{version} on {hardware()} shared with the servers.")
     for name in options.sections:
         progress(f"== {name}")
         with tempfile.TemporaryDirectory(prefix="scratch-", dir=options.work) as scratch:

@@ -112,7 +112,7 @@ def run(options: Options, scratch: Path) -> None:
         return dict(json.loads(output_of([options.binary, *arguments, "-o", "json", *fleet.source], scratch)))
 
     scores, backtests = [], []
-    seeds = range(options.seed, options.seed + options.seeds)
+    seeds = range(options.accuracy_seed, options.accuracy_seed + options.seeds)
     for seed, interval, high_water in product(seeds, (30, 60), (True, False)):
         recipe = Recipe(seed, options.workloads, interval=interval, high_water=high_water)
         progress(f"scoring {' '.join(recipe.flags())}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import gitops
 from fleets import Fleet, Recipe, served
-from measure import Case, Cost, medians, once
+from measure import Case, Cost, medians, middle, once
 from options import Options
 from processes import REPOSITORY, progress
 from tables import median_of, megabytes, paragraph, ratio, seconds, table
@@ -71,22 +71,41 @@ def run(options: Options, scratch: Path) -> None:
     progress("the sample")
     sample = medians(cases_for(SAMPLE, options.binary, scratch), options.runs, scratch)
 
-    def on_fleet(recipe: Recipe, runs: int, only: tuple[str, ...] = (), is_large: bool = False) -> dict[str, Cost]:
-        progress(f"{recipe.workloads} workloads, {recipe.days} days")
-        with served(recipe, options.work, scratch) as fleet:
-            cases = cases_for(Subject.of(fleet, scratch), options.binary, scratch)
-            if is_large:
-                once(cases[ANALYZE], scratch)
-            return medians({name: cases[name] for name in only or cases}, runs, scratch, fleet.url, not is_large)
+    def prepared(fleet: Fleet, folder: str) -> dict[str, Case]:
+        (scratch / folder).mkdir()
+        cases = cases_for(Subject.of(fleet, scratch / folder), options.binary, scratch / folder)
+        once(cases[ANALYZE], scratch)
+        return cases
 
-    small = on_fleet(Recipe(options.seed, options.workloads), options.runs)
-    fortnight = on_fleet(Recipe(options.seed, options.workloads, days=14), options.runs, only=(ANALYZE, REPORT))
-    large = on_fleet(Recipe(options.seed, options.large_workloads), options.large_runs, is_large=True)
+    def side_by_side(fleet: Fleet, cases: dict[str, Case], *names: str) -> dict[str, Cost]:
+        return medians({name: cases[name] for name in (ANALYZE, *names)}, options.runs, scratch, fleet.url)
+
+    with served(Recipe(options.seed, options.workloads, days=14), options.work, scratch) as fleet:
+        fortnight = side_by_side(fleet, prepared(fleet, "fortnight"), REPORT)
+
+    small: dict[str, Cost] = {}
+    large: dict[str, Cost] = {}
+    with (
+        served(Recipe(options.seed, options.workloads), options.work, scratch) as few,
+        served(Recipe(options.seed, options.large_workloads), options.work, scratch) as many,
+    ):
+        on_few, on_many = prepared(few, "few"), prepared(many, "many")
+        week = side_by_side(few, on_few, ANALYZE_OUT, "backtest")
+        # Each large run lies between small ones, so that a drift in the machine's speed does not pass for growth.
+        for name in sample:
+            progress(f"  {name}")
+            before = [once(on_few[name], scratch, few.url) for _ in range(options.runs // 2)]
+            large[name] = middle([once(on_many[name], scratch, many.url) for _ in range(options.large_runs)])
+            small[name] = middle(
+                before + [once(on_few[name], scratch, few.url) for _ in range(len(before), options.runs)]
+            )
+        growth = ratio(many.stored_bytes, few.stored_bytes)
 
     paragraph("## Every command")
     paragraph(
         f"Wall time and peak memory, {median_of(options.runs)} ({median_of(options.large_runs)} on the large fleet). "
-        "The fleets are simulated and hold 7 days, so `report` finds no earlier week in them."
+        "The fleets are simulated and hold 7 days, so `report` finds no earlier week in them. "
+        f"The large one has {growth} times the data."
     )
     sizes = [f"{options.workloads:,} workloads", f"{options.large_workloads:,} workloads"]
     table(
@@ -111,7 +130,7 @@ def run(options: Options, scratch: Path) -> None:
         [f"On {sizes[0]}", "Wall time", "`analyze`, one week", "Ratio"],
         [
             against_analyze("`report`, two weeks of a 14-day fleet", fortnight, REPORT),
-            against_analyze(f"`{ANALYZE_OUT}`", small, ANALYZE_OUT),
-            against_analyze("`backtest`", small, "backtest"),
+            against_analyze(f"`{ANALYZE_OUT}`", week, ANALYZE_OUT),
+            against_analyze("`backtest`", week, "backtest"),
         ],
     )
