@@ -16,8 +16,8 @@ use crate::policy::admission;
 use crate::policy::audit::{self, AuditFinding, Pointer};
 use crate::policy::headroom::{self, Footprint, Headroom};
 use crate::policy::inventory::{Content, Inventory, Source};
-use crate::report::Output;
 use crate::report::audit::{Audit as Report, Listed, Unlocked};
+use crate::report::{Format, Output};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum AuditFormat {
@@ -55,11 +55,13 @@ impl Audit {
         let mut report = self.examine(context, &mut workspace)?;
         std::mem::forget(workspace);
         report.findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.hurts.is_empty()));
-        print(&match self.output {
-            Some(AuditFormat::Sarif) => serde_json::to_string_pretty(&report.sarif())? + "\n",
-            chosen => report.render(super::common_format(chosen, context))?,
+        let (format, is_sarif) = (super::common_format(self.output, context), self.output == Some(AuditFormat::Sarif));
+        print(&if is_sarif {
+            serde_json::to_string_pretty(&report.sarif())? + "\n"
+        } else {
+            report.render(format)?
         })?;
-        if matches!(self.output, Some(AuditFormat::Csv | AuditFormat::Sarif)) {
+        if is_sarif || format == Format::Csv {
             report.problems.iter().for_each(|problem| warn(&format!("{}: {}", problem.location, problem.reason)));
             let stuck = report.fixes.iter().filter(|fix| fix.location.is_some());
             stuck

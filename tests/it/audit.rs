@@ -273,3 +273,13 @@ fn a_live_cluster_is_read_under_the_shipped_role_and_missing_rights_are_named() 
     wait_until("the replacement is enforced", || cluster.admit(&pod_of(&web, "web")).is_ok());
     assert_eq!(limit_after_patch(), None);
 }
+
+#[test]
+fn csv_names_an_unreadable_file_wherever_the_format_was_chosen() {
+    let tree = Tree::of([("range.yaml", "kind: LimitRange\napiVersion: v1\nspec: [oops\n")]);
+    let by_flag = tree.run("audit tree -o csv");
+    std::fs::write(tree.path().join("bootfit.toml"), "output = 'csv'").unwrap();
+    let by_file = tree.run("audit tree");
+    assert!(by_file.stderr.contains("range.yaml:3: it is not valid YAML"), "{}", by_file.stderr);
+    assert_eq!((by_file.stdout, by_file.stderr), (by_flag.stdout, by_flag.stderr));
+}
