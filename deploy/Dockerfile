@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t bootfit .
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-trixie AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
 COPY src src
@@ -7,7 +7,7 @@ COPY queries queries
 COPY sample-data sample-data
 RUN cargo build --release --locked
 
-FROM gcr.io/distroless/cc-debian12:nonroot
+FROM gcr.io/distroless/cc-debian13:nonroot
 COPY --from=build /source/target/release/bootfit /usr/local/bin/bootfit
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/bootfit"]

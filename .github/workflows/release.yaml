@@ -17,7 +17,7 @@ jobs:
     env:
       TARGET: ${{ matrix.target }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - if: runner.os == 'Linux'
@@ -26,8 +26,8 @@ jobs:
           sudo apt-get install -y musl-tools
           echo "CC_${TARGET//-/_}=musl-gcc" >>"$GITHUB_ENV"
       - run: |
-          rustup toolchain install 1.95 --profile minimal --target "$TARGET"
-          cargo +1.95 build --release --locked --target "$TARGET"
+          rustup toolchain install 1.100 --profile minimal --target "$TARGET"
+          cargo +1.100 build --release --locked --target "$TARGET"
       - name: Check that it is static and runs from an empty folder
         if: matrix.target != 'x86_64-apple-darwin'
         run: |
@@ -39,7 +39,7 @@ jobs:
           cp "target/$TARGET/release/bootfit" LICENSE README.md package/
           ln -s bootfit package/kubectl-bootfit
           tar -C package -czf "bootfit-$GITHUB_REF_NAME-$TARGET.tar.gz" .
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.target }}
           path: bootfit-*.tar.gz
@@ -49,7 +49,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           merge-multiple: true
       - env:
