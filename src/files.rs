@@ -35,7 +35,7 @@ impl Staged {
             "cannot write {}: it is not a regular file; give a file's name",
             path.display()
         );
-        let folder = destination.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let folder = destination.parent().filter(|folder| !folder.is_empty()).unwrap_or(Path::new("."));
         let mut unfinished = UNFINISHED.lock().expect("no holder panics");
         let create = |path: &Path| std::fs::File::create_new(path);
         let file: NamedTempFile = tempfile::Builder::new()

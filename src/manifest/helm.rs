@@ -311,7 +311,7 @@ fn values_file(workspace: &mut Workspace, objects: &mut Vec<Object>, file: usize
     let path = workspace.files[file].path.clone();
     let chart_folder = path.ancestors().skip(1).take(2).find(|folder| folder.join("Chart.yaml").is_file());
     let manifest = chart_folder.and_then(|folder| workspace.load(&folder.join("Chart.yaml")));
-    let manifest = manifest.map(|file| workspace.get(&Place::root(file, 0)).clone()).unwrap_or_default();
+    let manifest = manifest.map_or_default(|file| workspace.get(&Place::root(file, 0)).clone());
     let chart = text(&manifest["name"]);
     let own = chart_folder.and_then(|folder| workspace.load(&folder.join("values.yaml")));
     // With no chart beside it, `podinfo-values.yaml`, or `values.yaml` in `podinfo/`, is taken to be podinfo's.

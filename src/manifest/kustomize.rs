@@ -352,7 +352,7 @@ impl<'a> Selector<'a> {
                     .iter()
                     .any(|stage| self.is_own_identity && stage.name.as_ref().is_some_and(|name| fits(2, name))))
             && fits(4, object.api_version.rsplit('/').next().unwrap_or_default())
-            && fits(0, object.api_version.split_once('/').map_or("", |(group, _)| group))
+            && fits(0, object.api_version.split_once('/').map_or_default(|(group, _)| group))
             && object
                 .namespace
                 .iter()

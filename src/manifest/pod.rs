@@ -190,7 +190,7 @@ impl JvmOptions {
         let mut found = (runs_java || variables().any(|variable| is_for_jvm(&variable))).then(Self::default);
         for option in texts.iter().flat_map(|(_, text)| OPTION.captures_iter(text)) {
             let (found, part) =
-                (found.get_or_insert_default(), |index| option.get(index).map_or("", |part| part.as_str()));
+                (found.get_or_insert_default(), |index| option.get(index).map_or_default(|part| part.as_str()));
             let number = part(2).parse::<f64>().ok();
             let power = part(3)
                 .chars()

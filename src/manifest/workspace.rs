@@ -311,7 +311,7 @@ impl Workspace {
 
     pub fn name(&self, file: usize) -> String {
         let path = &self.files[file].path;
-        path.strip_prefix(&self.current_folder).unwrap_or(path).display().to_string()
+        path.trim_prefix(&self.current_folder).display().to_string()
     }
 
     pub fn locate(&self, place: &Place) -> Location {

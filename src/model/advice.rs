@@ -231,7 +231,7 @@ pub fn pod_charge<'a>(containers: impl IntoIterator<Item = &'a Advice>, value: i
 
 /// `namespace/workload`, led by the cluster when there is one.
 pub fn workload_path(cluster: Option<&str>, namespace: &str, workload: &str) -> String {
-    format!("{}{namespace}/{workload}", cluster.map(|cluster| format!("{cluster}:")).unwrap_or_default())
+    format!("{}{namespace}/{workload}", cluster.map_or_default(|cluster| format!("{cluster}:")))
 }
 
 /// Requests over all running pods: now, and with the advice.

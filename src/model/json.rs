@@ -21,7 +21,7 @@ pub fn word(value: &Value) -> &str {
 
 /// Empty unless it is a list.
 pub fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
+    value.as_array().map_or_default(Vec::as_slice)
 }
 
 /// Labels, annotations and the like.

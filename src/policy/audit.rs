@@ -297,8 +297,7 @@ impl Auditor<'_> {
             let cap = demands
                 .max
                 .cpu_limit_cores
-                .map(|cores| format!(" of at most {}", Resource::Cpu.readable(cores)))
-                .unwrap_or_default();
+                .map_or_default(|cores| format!(" of at most {}", Resource::Cpu.readable(cores)));
             self.forces_cpu_limit(
                 FindingId::AdmissionRequiresCpuLimit,
                 here,

@@ -69,7 +69,7 @@ impl Entry {
         format!(
             "{} {}{}",
             self.kind,
-            self.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default(),
+            self.namespace.as_ref().map_or_default(|namespace| format!("{namespace}/")),
             self.name
         )
     }

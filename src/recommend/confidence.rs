@@ -30,7 +30,7 @@ pub fn judge(case: &mut Case, workload: &WorkloadProfile) {
         cap(finished == 0, Medium, "no whole boot was measured");
         cap(!profile.memory.high_water_complete, Medium, "no high-water mark");
     }
-    cap(profile.doubt.is_some(), Low, profile.doubt.map_or("", Doubt::reason));
+    cap(profile.doubt.is_some(), Low, profile.doubt.map_or_default(Doubt::reason));
     let is_fresh = profile.doubt.is_none() && profile.new_release_seconds.is_some_and(|seconds| seconds < HOUR);
     cap(is_fresh, Low, "its current release has under an hour of steady state");
     cap(!profile.status_known, Low, "no kube-state-metrics");

@@ -97,7 +97,7 @@ fn kills(case: &mut Case) {
 
 fn leak(case: &mut Case) {
     let Some(leak) = case.profile.leak else { return };
-    let reaches = case.advice.current.memory_limit_bytes.map_or(String::new(), |limit| {
+    let reaches = case.advice.current.memory_limit_bytes.map_or_default(|limit| {
         let seconds = (limit - leak.initial_bytes).max(0.0) / leak.bytes_per_second;
         format!(
             ", and reaches the {} limit about {} after each start",

@@ -59,7 +59,7 @@ pub fn check(case: &mut Case) {
         return;
     }
     let peak = stats::max_known(new.iter().map(|start| start.memory_peak_bytes));
-    let headroom = case.advice.current.memory_limit_bytes.zip(peak).map_or(String::new(), |(limit, peak)| {
+    let headroom = case.advice.current.memory_limit_bytes.zip(peak).map_or_default(|(limit, peak)| {
         format!(
             " That leaves {} under the {} memory limit.",
             readable_memory((limit - peak).max(0.0)),

@@ -64,10 +64,8 @@ impl Output for Analysis {
         );
         let [cpu, memory] =
             Resource::ALL.map(|resource| total_change(resource, request_totals(&self.containers, resource)));
-        let window = self
-            .window
-            .map(|window| format!(" over {} ({window})", readable_duration(window.seconds())))
-            .unwrap_or_default();
+        let window =
+            self.window.map_or_default(|window| format!(" over {} ({window})", readable_duration(window.seconds())));
         let low = self.containers.iter().filter(|advice| advice.confidence == Confidence::Low).count();
         document.list([
             format!("Total requests of running pods: CPU {cpu}, memory {memory}."),

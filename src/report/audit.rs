@@ -106,7 +106,7 @@ impl Output for Audit {
             format!(
                 "{}: {state}{}",
                 fix.object,
-                fix.reason.as_ref().map(|reason| format!(", because {reason}")).unwrap_or_default()
+                fix.reason.as_ref().map_or_default(|reason| format!(", because {reason}"))
             )
         };
         let last = (!self.fixes.is_empty()).then(|| "Workloads: bootfit patch --live".to_owned());

@@ -122,16 +122,13 @@ impl Output for Diagnosis {
             Some(format!(
                 "Server: {}{}",
                 survey.server,
-                survey.version.as_ref().map(|version| format!(", version {version}")).unwrap_or_default()
+                survey.version.as_ref().map_or_default(|version| format!(", version {version}"))
             )),
             Some(format!("Retention: {}", survey.retention.as_deref().unwrap_or("not stated"))),
             Some(format!(
                 "Window: {}{}",
                 survey.window,
-                survey
-                    .days_with_data
-                    .map(|found| format!(", with data on {found} of its {days} days"))
-                    .unwrap_or_default()
+                survey.days_with_data.map_or_default(|found| format!(", with data on {found} of its {days} days"))
             )),
             survey
                 .spacing_seconds

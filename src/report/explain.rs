@@ -108,8 +108,7 @@ pub fn arithmetic(advice: &Advice) -> Document {
 
 pub fn evidence(advice: &Advice) -> Document {
     let (boot, steady) = (advice.startup.unwrap_or_default(), advice.steady.unwrap_or_default());
-    let (boot_jvm, steady_jvm): (JvmPhase, JvmPhase) =
-        advice.jvm.map(|jvm| (jvm.startup, jvm.steady)).unwrap_or_default();
+    let (boot_jvm, steady_jvm): (JvmPhase, JvmPhase) = advice.jvm.map_or_default(|jvm| (jvm.startup, jvm.steady));
     let row = |name: &str, startup: Option<f64>, steady: Option<f64>, show: fn(f64) -> String| {
         startup.or(steady).map(|_| [name.to_owned(), or_dash(startup, show), or_dash(steady, show)])
     };
@@ -155,7 +154,7 @@ pub fn starts(starts: &[Start]) -> Document {
             or_dash(start.cpu_seconds, |work| format!("{work:.1}")),
             or_dash(start.memory_peak_bytes, memory),
             or_dash(start.throttled_ratio, percent),
-            start.exit.map(|reason| word(&reason)).unwrap_or_default(),
+            start.exit.map_or_default(|reason| word(&reason)),
         ]
     };
     let mut document = Document::default();

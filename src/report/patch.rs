@@ -24,7 +24,7 @@ fn side_notes(outcome: &Outcome) -> impl Iterator<Item = String> {
 }
 
 pub fn skip_line(skipped: &Skipped) -> String {
-    let at = skipped.location.as_ref().map(|location| format!(" ({location})")).unwrap_or_default();
+    let at = skipped.location.as_ref().map_or_default(|location| format!(" ({location})"));
     format!("{}{at}: {}", skipped.subject.path, skipped.reason)
 }
 

@@ -59,8 +59,7 @@ impl NamespaceReport {
         let saving = self
             .monthly_saving
             .zip(currency)
-            .map(|(saving, currency)| format!(", and save {saving:.2} {currency} a month"))
-            .unwrap_or_default();
+            .map_or_default(|(saving, currency)| format!(", and save {saving:.2} {currency} a month"));
         let advised = self.advised_cpu_ratio.or(self.advised_memory_ratio).map(|_| {
             format!(
                 "The advice would give ratios of {} for CPU and {} for memory{saving}.",
@@ -154,8 +153,7 @@ impl Pick {
         let money = self
             .monthly_saving
             .zip(currency)
-            .map(|(saving, currency)| format!(", {saving:.2} {currency} a month"))
-            .unwrap_or_default();
+            .map_or_default(|(saving, currency)| format!(", {saving:.2} {currency} a month"));
         format!(
             "{}, {}{money}",
             Resource::Cpu.readable_total(self.freed_cpu_cores),
@@ -274,7 +272,7 @@ impl Report {
             text += &format!("# TYPE bootfit_namespace_{name} gauge\n# HELP bootfit_namespace_{name} {help}\n");
             for own in &self.namespaces {
                 let cluster =
-                    own.cluster.as_ref().map(|cluster| format!("cluster=\"{}\",", quoted(cluster))).unwrap_or_default();
+                    own.cluster.as_ref().map_or_default(|cluster| format!("cluster=\"{}\",", quoted(cluster)));
                 for (labels, value) in samples(own).into_iter().filter_map(|(labels, value)| Some((labels, value?))) {
                     text += &format!(
                         "bootfit_namespace_{name}{{{cluster}namespace=\"{}\"{labels}}} {value}\n",

@@ -51,7 +51,7 @@ pub fn explain(error: &kube::Error) -> anyhow::Error {
             let cause = std::iter::successors(Some(other as &dyn std::error::Error), |error| error.source()).last();
             anyhow!(
                 "the API server cannot be reached ({}): check it with kubectl version",
-                cause.map(ToString::to_string).unwrap_or_default()
+                cause.map_or_default(ToString::to_string)
             )
         }
     }

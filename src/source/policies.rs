@@ -122,7 +122,7 @@ impl Reader<'_> {
 
     /// False when it is forbidden.
     async fn list(&mut self, path: &str, version: &str, kind: &str, name: Option<&str>) -> Result<bool> {
-        let selector = name.map(|name| format!("&fieldSelector=metadata.name%3D{}", encoded(name))).unwrap_or_default();
+        let selector = name.map_or_default(|name| format!("&fieldSelector=metadata.name%3D{}", encoded(name)));
         let mut next = String::new();
         loop {
             let Some(mut page) = self.get(&format!("{path}?limit=250&continue={}{selector}", encoded(&next))).await?
@@ -130,8 +130,7 @@ impl Reader<'_> {
                 return Ok(false);
             };
             next = word(&page["metadata"]["continue"]).to_owned();
-            for mut item in page.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default()
-            {
+            for mut item in page.get_mut("items").and_then(Value::as_array_mut).map_or_default(std::mem::take) {
                 (item["apiVersion"], item["kind"], item["metadata"]["managedFields"]) =
                     (version.into(), kind.into(), Value::Null);
                 self.listing.objects.push(item);

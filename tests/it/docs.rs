@@ -78,7 +78,7 @@ fn each_finding_has_one_entry() {
     let ids: BTreeSet<&str> =
         items(&schema["$defs"]["FindingId"]["enum"]).iter().map(|id| id.as_str().unwrap()).collect();
     let page = std::fs::read_to_string(repository("docs/findings.md")).unwrap();
-    let mut entries: Vec<&str> = page.lines().filter_map(|line| line.strip_prefix("## `")?.strip_suffix('`')).collect();
+    let mut entries: Vec<&str> = page.lines().filter_map(|line| line.strip_circumfix("## `", '`')).collect();
     entries.sort();
     assert_eq!(entries, Vec::from_iter(ids));
 }

@@ -178,7 +178,7 @@ impl Index {
         {
             return self.mapped(workspace, mapping, *file);
         }
-        let all = self.owners.get(&(advice.kind.clone(), advice.workload.clone())).map_or(&[][..], Vec::as_slice);
+        let all = self.owners.get(&(advice.kind.clone(), advice.workload.clone())).map_or_default(Vec::as_slice);
         let within = |namespace: Option<&String>| {
             all.iter()
                 .filter(|(named, _)| self.objects[*named].namespace.as_ref() == namespace)
@@ -349,8 +349,7 @@ impl Index {
         let slot = Self::slot(values, block, None);
         let location = self.objects[slot.object].locate(workspace, &slot.block);
         let quoted = |text: &str| toml::Value::from(text).to_string();
-        let release =
-            values.release.as_ref().map(|release| format!("release = {}\n", quoted(release))).unwrap_or_default();
+        let release = values.release.as_ref().map_or_default(|release| format!("release = {}\n", quoted(release)));
         let mapping = format!(
             "[[helm]]\nworkload = {}\ncontainer = {}\nfile = {}\n{release}path = {}\n",
             quoted(&format!("{}/{}", advice.namespace, advice.workload)),

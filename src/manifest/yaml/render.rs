@@ -85,7 +85,7 @@ impl Manner {
     }
 
     pub fn label(self, key: Option<&str>) -> String {
-        key.map(|key| self.key(key) + ": ").unwrap_or_default()
+        key.map_or_default(|key| self.key(key) + ": ")
     }
 
     /// In brackets, on one line.

@@ -370,7 +370,7 @@ impl<'a> Splicer<'a> {
             let end = self.text[at..].find('\n').map_or(self.text.len(), |offset| at + offset + 1);
             format!(" {}{}", &self.text[at..end], self.indent_at(range.end))
         });
-        let (body, bracket) = replacement.split_at(replacement.strip_suffix(['}', ']']).unwrap_or(replacement).len());
+        let (body, bracket) = replacement.split_at(replacement.trim_suffix(['}', ']']).len());
         (range.clone(), format!("{body}{}{bracket}", kept.collect::<String>()))
     }
 
@@ -380,9 +380,8 @@ impl<'a> Splicer<'a> {
         while at < range.end.max(range.start + 1) {
             let (lead, end) = (self.before(at), self.line_end(at));
             let content = at + self.text[at..end].len() - self.text[at..end].trim_start().len();
-            let line_break = self.text[..self.line_start(at)]
-                .strip_suffix('\n')
-                .map(|text| text.strip_suffix('\r').unwrap_or(text).len());
+            let line_break =
+                self.text[..self.line_start(at)].strip_suffix('\n').map(|text| text.trim_suffix('\r').len());
             let next = self.text[end..].find('\n').map_or(self.text.len(), |offset| end + offset + 1);
             let removed = match (self.comment_in(at..end), line_break) {
                 (Some(comment), _) => content..comment,

@@ -47,7 +47,7 @@ impl<'a> Context<'a> {
     }
 
     fn of_kind(&self, kind: &str) -> &[&'a Source<'a>] {
-        self.by_kind.get(kind).map_or(&[], Vec::as_slice)
+        self.by_kind.get(kind).map_or_default(Vec::as_slice)
     }
 }
 

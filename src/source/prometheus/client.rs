@@ -200,8 +200,7 @@ impl Client {
             if grid.start > grid.end {
                 return Ok(Vec::new());
             }
-            let text =
-                query.around(read.selector() + &range.map(|range| format!("[{}s]", range.ceil())).unwrap_or_default());
+            let text = query.around(read.selector() + &range.map_or_default(|range| format!("[{}s]", range.ceil())));
             let parameters = [&bounds(grid)[..], &[("query", text), ("step", step.to_string())]].concat();
             Ok(self.json::<Matrix>(Method::POST, "query_range", &parameters).await?.into_series())
         })

@@ -146,7 +146,7 @@ impl Credentials {
 
 fn bearer(token: &str) -> String {
     let token = token.trim();
-    format!("Bearer {}", token.strip_prefix("Bearer ").unwrap_or(token))
+    format!("Bearer {}", token.trim_prefix("Bearer "))
 }
 
 fn sensitive(value: &str) -> Result<HeaderValue> {

@@ -40,7 +40,7 @@ pub async fn connect(options: &Options) -> Result<Connection> {
     let (Some(namespace), Some(name)) = (parts.next(), parts.next()) else {
         bail!("{service:?} does not name a Service: write it like monitoring/prometheus:9090");
     };
-    let prefix = parts.next().map(|prefix| format!("/{}", prefix.trim_end_matches('/'))).unwrap_or_default();
+    let prefix = parts.next().map_or_default(|prefix| format!("/{}", prefix.trim_end_matches('/')));
     let path = format!("/api/v1/namespaces/{namespace}/services/{name}/proxy{prefix}");
     Connection::through_cluster(client, path, format!("Service {service}"), &options.access, options.timeout).await
 }

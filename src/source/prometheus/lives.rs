@@ -25,7 +25,7 @@ pub struct StatusSeries<'a> {
 
 impl<'a> StatusSeries<'a> {
     pub fn get(&self, family: Family) -> Cow<'a, [Sample]> {
-        match self.track.map(|track| track.get(family)).unwrap_or_default() {
+        match self.track.map_or_default(|track| track.get(family)) {
             Cow::Borrowed(samples) => Cow::Borrowed(samples.inside(self.share)),
             Cow::Owned(samples) => Cow::Owned(samples.inside(self.share).to_vec()),
         }

@@ -162,11 +162,8 @@ fn incarnations(series: &PodSeries) -> Vec<Incarnation<'_>> {
         series.values().flat_map(|container| container.states.keys()).map(String::as_str).collect();
     let mut found = Vec::new();
     for uid in uids {
-        let starts = series
-            .get("")
-            .and_then(|pod| pod.states.get(uid))
-            .map(|track| track.get(Family::PodStart))
-            .unwrap_or_default();
+        let starts =
+            series.get("").and_then(|pod| pod.states.get(uid)).map_or_default(|track| track.get(Family::PodStart));
         let mut births: Vec<Option<f64>> =
             starts.changes().map(|sample| Some(sample.1)).take(if uid.is_empty() { usize::MAX } else { 1 }).collect();
         births.resize(births.len().max(1), None);

@@ -84,7 +84,7 @@ impl Query {
             LazyLock::new(|| Regex::new(r#"([a-z_]+)(\(|\{|=~|!=|=)(?:"([^"]*)")?"#).expect("the pattern is valid"));
         let mut query = Self { functions: Vec::new(), names: Vec::new(), matchers: Vec::new() };
         for part in file.lines().filter(|line| !line.starts_with('#')).flat_map(|line| PART.captures_iter(line)) {
-            let (word, value) = (part[1].to_owned(), part.get(3).map_or("", |value| value.as_str()));
+            let (word, value) = (part[1].to_owned(), part.get(3).map_or_default(|value| value.as_str()));
             match &part[2] {
                 "(" => query.functions.push(word),
                 "{" => query.names.push(word),

@@ -213,7 +213,7 @@ mod tests {
 
     #[test]
     fn an_unknown_encoding_is_not_skipped() {
-        assert!(matches!(decode(&frame("a", 4), 100), Err(Failure::UnknownEncoding(4))));
+        std::assert_matches!(decode(&frame("a", 4), 100), Err(Failure::UnknownEncoding(4)));
     }
 
     #[test]

@@ -43,7 +43,7 @@ impl Labels {
 
     /// Empty when absent, as in PromQL.
     pub fn get(&self, name: &str) -> &str {
-        self.iter().find(|(key, _)| *key == name).map_or("", |(_, value)| value)
+        self.iter().find(|(key, _)| *key == name).map_or_default(|(_, value)| value)
     }
 
     /// A label as the exporter wrote it: scraping renames it when it clashes with a target label.

@@ -115,7 +115,7 @@ impl Copies {
         let fullness =
             |samples: &&Vec<Sample>| if self.0.len() > 1 { (samples.changes().count(), samples.len()) } else { (0, 0) };
         let fullest = self.0.iter().map(|copy| &copy.1).max_by_key(fullness);
-        let mut merged = Cow::Borrowed(fullest.map_or(&[][..], Vec::as_slice));
+        let mut merged = Cow::Borrowed(fullest.map_or_default(Vec::as_slice));
         if self.0.len() > 1 {
             let near = merged.spacing().unwrap_or(0.0) * 1.5;
             for (_, copy) in &self.0 {
@@ -142,7 +142,7 @@ pub struct Track {
 
 impl Track {
     pub fn get(&self, family: Family) -> Cow<'_, [Sample]> {
-        self.series.get(&(family, String::new())).map(Copies::samples).unwrap_or_default()
+        self.series.get(&(family, String::new())).map_or_default(Copies::samples)
     }
 
     pub fn each(&self, family: Family) -> impl Iterator<Item = (&str, Cow<'_, [Sample]>)> {
