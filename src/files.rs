@@ -11,12 +11,17 @@ use tempfile::NamedTempFile;
 static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 pub fn or_standard_input(path: &Path) -> &Path {
-    if path == "-" { Path::new("/dev/stdin") } else { path }
+    if path == "-" {
+        Path::new("/dev/stdin")
+    } else {
+        path
+    }
 }
 
 /// A byte-order mark chooses the encoding and is dropped; otherwise the text is UTF-8.
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(or_standard_input(path)).with_context(|| format!("cannot read {}", path.display()))?;
+    let bytes = std::fs::read(or_standard_input(path))
+        .with_context(|| format!("cannot read {}", path.display()))?;
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
@@ -35,7 +40,10 @@ impl Staged {
             "cannot write {}: it is not a regular file; give a file's name",
             path.display()
         );
-        let folder = destination.parent().filter(|folder| !folder.is_empty()).unwrap_or(Path::new("."));
+        let folder = destination
+            .parent()
+            .filter(|folder| !folder.is_empty())
+            .unwrap_or(Path::new("."));
         let mut unfinished = UNFINISHED.lock().expect("no holder panics");
         let create = |path: &Path| std::fs::File::create_new(path);
         let file: NamedTempFile = tempfile::Builder::new()
@@ -44,16 +52,25 @@ impl Staged {
             .map_err(|error| std::io::Error::from(error.kind()))
             .with_context(|| cannot_write(path))?;
         if let Ok(existing) = destination.metadata() {
-            file.as_file().set_permissions(existing.permissions()).with_context(|| cannot_write(path))?;
+            file.as_file()
+                .set_permissions(existing.permissions())
+                .with_context(|| cannot_write(path))?;
         }
         unfinished.push(file.path().to_owned());
         let (file, temporary) = file.into_parts();
-        Ok((Self { temporary, destination }, file))
+        Ok((
+            Self {
+                temporary,
+                destination,
+            },
+            file,
+        ))
     }
 
     pub fn with(path: &Path, content: &[u8]) -> Result<Self> {
         let (staged, mut file) = Self::create(path)?;
-        file.write_all(content).with_context(|| cannot_write(path))?;
+        file.write_all(content)
+            .with_context(|| cannot_write(path))?;
         Ok(staged)
     }
 }
@@ -61,8 +78,15 @@ impl Staged {
 /// Puts staged files in place. Ctrl-C waits until all are.
 pub fn commit(files: impl IntoIterator<Item = Staged>) -> Result<()> {
     let _interrupts_held = UNFINISHED.lock().expect("no holder panics");
-    for Staged { temporary, destination } in files {
-        temporary.persist(&destination).map_err(|failure| failure.error).with_context(|| cannot_write(&destination))?;
+    for Staged {
+        temporary,
+        destination,
+    } in files
+    {
+        temporary
+            .persist(&destination)
+            .map_err(|failure| failure.error)
+            .with_context(|| cannot_write(&destination))?;
     }
     Ok(())
 }
@@ -79,12 +103,30 @@ pub fn abandon(status: i32) -> ! {
 
 /// A file name from labels. They can hold anything, so a name that had to be changed or cut gets a hash to stay unique.
 pub fn safe_name(parts: &[&str]) -> String {
-    let safe =
-        |part: &&str| part.replace(|letter: char| !letter.is_ascii_alphanumeric() && !matches!(letter, '-' | '.'), "-");
-    let name: String = parts.iter().map(safe).collect::<Vec<_>>().join("_").chars().take(200).collect();
-    if name == parts.join("_") { name } else { format!("{name}_{:08x}", crc32c::crc32c(parts.join("\n").as_bytes())) }
+    let safe = |part: &&str| {
+        part.replace(
+            |letter: char| !letter.is_ascii_alphanumeric() && !matches!(letter, '-' | '.'),
+            "-",
+        )
+    };
+    let name: String = parts
+        .iter()
+        .map(safe)
+        .collect::<Vec<_>>()
+        .join("_")
+        .chars()
+        .take(200)
+        .collect();
+    if name == parts.join("_") {
+        name
+    } else {
+        format!("{name}_{:08x}", crc32c::crc32c(parts.join("\n").as_bytes()))
+    }
 }
 
 fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}: check that its folder exists, is writable and has room", path.display())
+    format!(
+        "cannot write {}: check that its folder exists, is writable and has room",
+        path.display()
+    )
 }

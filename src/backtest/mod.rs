@@ -70,12 +70,22 @@ pub struct WorkloadScores {
 pub type Contest<'a> = (&'a Advice, [Option<Resources>; 2]);
 
 pub fn replay(contests: &[Contest], later: &[NamespaceProfile], windows: [Window; 2]) -> Backtest {
-    let by_name: HashMap<_, &Contest> =
-        contests.iter().map(|contest| ((contest.0.workload_key(), contest.0.container.as_str()), contest)).collect();
+    let by_name: HashMap<_, &Contest> = contests
+        .iter()
+        .map(|contest| {
+            (
+                (contest.0.workload_key(), contest.0.container.as_str()),
+                contest,
+            )
+        })
+        .collect();
     let (mut workloads, mut starts, mut new_containers) = (Vec::new(), 0, 0);
-    for (namespace, workload) in
-        later.iter().flat_map(|profile| profile.workloads.iter().map(|workload| (&profile.namespace, workload)))
-    {
+    for (namespace, workload) in later.iter().flat_map(|profile| {
+        profile
+            .workloads
+            .iter()
+            .map(|workload| (&profile.namespace, workload))
+    }) {
         let key = (
             namespace.cluster.as_deref(),
             namespace.name.as_str(),
@@ -88,9 +98,14 @@ pub fn replay(contests: &[Contest], later: &[NamespaceProfile], windows: [Window
             .filter_map(|profile| Some((profile, *by_name.get(&(key, profile.name.as_str()))?)))
             .collect();
         new_containers += workload.containers.len() - known.len();
-        starts += known.iter().map(|(profile, _)| profile.starts.len()).sum::<usize>();
+        starts += known
+            .iter()
+            .map(|(profile, _)| profile.starts.len())
+            .sum::<usize>();
         if !known.is_empty() {
-            let strategies = (0..NAMES.len()).map(|strategy| score(strategy, workload, &known)).collect();
+            let strategies = (0..NAMES.len())
+                .map(|strategy| score(strategy, workload, &known))
+                .collect();
             workloads.push(WorkloadScores {
                 cluster: namespace.cluster.clone(),
                 namespace: namespace.name.clone(),
@@ -103,15 +118,23 @@ pub fn replay(contests: &[Contest], later: &[NamespaceProfile], windows: [Window
     let stake = |scores: &WorkloadScores| {
         (
             scores.strategies.iter().map(|score| score.oom_kills).max(),
-            scores.strategies[0].memory_request_gib_hours - scores.strategies[1].memory_request_gib_hours,
+            scores.strategies[0].memory_request_gib_hours
+                - scores.strategies[1].memory_request_gib_hours,
         )
     };
     workloads.sort_by(|a, b| stake(b).partial_cmp(&stake(a)).expect("sums are finite"));
     let total = |strategy: usize| {
-        workloads.iter().fold(Score::named(strategy), |total, scores| total.plus(&scores.strategies[strategy]))
+        workloads
+            .iter()
+            .fold(Score::named(strategy), |total, scores| {
+                total.plus(&scores.strategies[strategy])
+            })
     };
     let no_start = (starts == 0).then(|| "No container started in the replay, so it says nothing about boots: kills at boot and throttled starts are untested.".to_owned());
-    let limits = no_start.into_iter().chain(LIMITS.map(str::to_owned)).collect();
+    let limits = no_start
+        .into_iter()
+        .chain(LIMITS.map(str::to_owned))
+        .collect();
     Backtest {
         schema: SCHEMA,
         advice_window: windows[0],
@@ -126,7 +149,11 @@ pub fn replay(contests: &[Contest], later: &[NamespaceProfile], windows: [Window
 
 impl Score {
     fn named(strategy: usize) -> Self {
-        Self { name: NAMES[strategy], emulated: strategy >= 2, ..Self::default() }
+        Self {
+            name: NAMES[strategy],
+            emulated: strategy >= 2,
+            ..Self::default()
+        }
     }
 
     fn plus(self, other: &Self) -> Self {
@@ -134,9 +161,19 @@ impl Score {
             advised: self.advised + other.advised,
             oom_kills: self.oom_kills + other.oom_kills,
             oom_kills_at_most: self.oom_kills_at_most + other.oom_kills_at_most,
-            throttled_starts: self.throttled_starts.into_iter().chain(other.throttled_starts).reduce(|a, b| a + b),
-            cpu_request_core_hours: rounded(self.cpu_request_core_hours + other.cpu_request_core_hours, 4),
-            memory_request_gib_hours: rounded(self.memory_request_gib_hours + other.memory_request_gib_hours, 4),
+            throttled_starts: self
+                .throttled_starts
+                .into_iter()
+                .chain(other.throttled_starts)
+                .reduce(|a, b| a + b),
+            cpu_request_core_hours: rounded(
+                self.cpu_request_core_hours + other.cpu_request_core_hours,
+                4,
+            ),
+            memory_request_gib_hours: rounded(
+                self.memory_request_gib_hours + other.memory_request_gib_hours,
+                4,
+            ),
             cpu_request_cores: rounded(self.cpu_request_cores + other.cpu_request_cores, 3),
             memory_request_bytes: (self.memory_request_bytes + other.memory_request_bytes).round(),
             ..self
@@ -144,14 +181,19 @@ impl Score {
     }
 }
 
-fn score(strategy: usize, workload: &WorkloadProfile, containers: &[(&Profile, &Contest)]) -> Score {
+fn score(
+    strategy: usize,
+    workload: &WorkloadProfile,
+    containers: &[(&Profile, &Contest)],
+) -> Score {
     let (mut total, mut pod) = (Score::named(strategy), Vec::new());
     for (later, (advice, peers)) in containers {
         let advised = [Some(advice.current), advice.recommended, peers[0], peers[1]][strategy];
         let resources = advised.unwrap_or(advice.current);
         let leaks = later.leak.or(advice.leak).is_some();
         let kills = |at_most| kills(later, resources.memory_limit_bytes, leaks, at_most);
-        let throttled_starts = (!later.starts.is_empty()).then(|| throttled_starts(later, resources.cpu_limit_cores));
+        let throttled_starts =
+            (!later.starts.is_empty()).then(|| throttled_starts(later, resources.cpu_limit_cores));
         total = total.plus(&Score {
             advised: advised.is_some().into(),
             oom_kills: kills(false),
@@ -160,12 +202,26 @@ fn score(strategy: usize, workload: &WorkloadProfile, containers: &[(&Profile, &
             ..Score::default()
         });
         // A pod that is shrunk after its boot holds the smaller size.
-        pod.push((advice.role, if advised.is_none() || strategy == 0 { advice.held() } else { resources }));
+        pod.push((
+            advice.role,
+            if advised.is_none() || strategy == 0 {
+                advice.held()
+            } else {
+                resources
+            },
+        ));
     }
     pod.sort_by_key(|container| container.0);
-    let [cores, bytes] = Resource::ALL
-        .map(|resource| pod_total(pod.iter().map(|(role, resources)| (*role, resources[resource.request()]))));
-    let (hours, replicas) = (workload.usage.pod_seconds / HOUR, f64::from(containers[0].1.0.replicas));
+    let [cores, bytes] = Resource::ALL.map(|resource| {
+        pod_total(
+            pod.iter()
+                .map(|(role, resources)| (*role, resources[resource.request()])),
+        )
+    });
+    let (hours, replicas) = (
+        workload.usage.pod_seconds / HOUR,
+        f64::from(containers[0].1.0.replicas),
+    );
     total.plus(&Score {
         cpu_request_core_hours: cores * hours,
         memory_request_gib_hours: bytes / GI * hours,
@@ -177,17 +233,31 @@ fn score(strategy: usize, workload: &WorkloadProfile, containers: &[(&Profile, &
 
 fn kills(later: &Profile, limit: Option<f64>, leaks: bool, at_most: bool) -> usize {
     let is_no_higher = |in_force: Option<f64>| {
-        limit.is_some_and(|limit| in_force.is_none_or(|in_force| limit <= in_force)) || limit == in_force
+        limit.is_some_and(|limit| in_force.is_none_or(|in_force| limit <= in_force))
+            || limit == in_force
     };
     let recorded = later
         .kills
         .iter()
-        .filter(|kill| at_most || (leaks && kill.phase == Phase::Steady) || is_no_higher(kill.memory_limit_bytes))
+        .filter(|kill| {
+            at_most
+                || (leaks && kill.phase == Phase::Steady)
+                || is_no_higher(kill.memory_limit_bytes)
+        })
         .count();
     let peak = |life: &crate::model::profile::LifePeak| {
-        if at_most { life.sampled.max(life.high_water.unwrap_or(0.0)) } else { life.sampled }
+        if at_most {
+            life.sampled.max(life.high_water.unwrap_or(0.0))
+        } else {
+            life.sampled
+        }
     };
-    recorded + later.unkilled_peaks.iter().filter(|life| limit.is_some_and(|limit| peak(life) > limit)).count()
+    recorded
+        + later
+            .unkilled_peaks
+            .iter()
+            .filter(|life| limit.is_some_and(|limit| peak(life) > limit))
+            .count()
 }
 
 fn throttled_starts(later: &Profile, limit: Option<f64>) -> usize {

@@ -29,9 +29,16 @@ impl Analyze {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let settings = self.source.settings(context);
         let mut source = self.source.open(context, self.source.selection(context))?;
-        let mut profiles =
-            Profiles::read(&mut source, &settings, Detail { traces: self.folder.is_wanted(), usage: false })?;
-        self.policies.apply(&self.policies.read(&self.source, context)?, &mut profiles)?;
+        let mut profiles = Profiles::read(
+            &mut source,
+            &settings,
+            Detail {
+                traces: self.folder.is_wanted(),
+                usage: false,
+            },
+        )?;
+        self.policies
+            .apply(&self.policies.read(&self.source, context)?, &mut profiles)?;
         let (advised, window) = (profiles.advise(&settings), source.window());
         let analysis = pipeline::analysis(&advised, window);
         if let Some(mut folder) = self.folder.create()? {
@@ -40,13 +47,28 @@ impl Analyze {
             folder.add("advice.csv", &analysis.render(Format::Csv)?)?;
             folder.add(
                 "index.html",
-                &Page { title: "bootfit advice", window, entries, overview: None, namespace_notes: Vec::new() }
-                    .render(),
+                &Page {
+                    title: "bootfit advice",
+                    window,
+                    entries,
+                    overview: None,
+                    namespace_notes: Vec::new(),
+                }
+                .render(),
             )?;
             folder.commit()?;
         }
         self.format.print(context, &analysis)?;
-        let counts = |advice: &&Advice| advice.status != Status::Deleted && !settings.of(advice).ignore;
-        Ok(self.gate.judge(context, analysis.containers.iter().filter(counts).filter_map(Advice::severity).max()))
+        let counts =
+            |advice: &&Advice| advice.status != Status::Deleted && !settings.of(advice).ignore;
+        Ok(self.gate.judge(
+            context,
+            analysis
+                .containers
+                .iter()
+                .filter(counts)
+                .filter_map(Advice::severity)
+                .max(),
+        ))
     }
 }

@@ -41,7 +41,13 @@ pub struct Audit {
     #[arg(long, env = "BOOTFIT_LIVE", value_parser = clap::builder::BoolishValueParser::new())]
     live: bool,
     /// Output format [default: table]
-    #[arg(short, long, env = "BOOTFIT_OUTPUT", value_name = "FORMAT", ignore_case = true)]
+    #[arg(
+        short,
+        long,
+        env = "BOOTFIT_OUTPUT",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
     output: Option<AuditFormat>,
     #[command(flatten)]
     gate: Gate,
@@ -54,21 +60,37 @@ impl Audit {
         let mut workspace = Workspace::open(&self.paths)?;
         let mut report = self.examine(context, &mut workspace)?;
         std::mem::forget(workspace);
-        report.findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.hurts.is_empty()));
-        let (format, is_sarif) = (super::common_format(self.output, context), self.output == Some(AuditFormat::Sarif));
+        report.findings.sort_by_key(|finding| {
+            (
+                std::cmp::Reverse(finding.severity),
+                finding.hurts.is_empty(),
+            )
+        });
+        let (format, is_sarif) = (
+            super::common_format(self.output, context),
+            self.output == Some(AuditFormat::Sarif),
+        );
         print(&if is_sarif {
             serde_json::to_string_pretty(&report.sarif())? + "\n"
         } else {
             report.render(format)?
         })?;
         if is_sarif || format == Format::Csv {
-            report.problems.iter().for_each(|problem| warn(&format!("{}: {}", problem.location, problem.reason)));
+            report
+                .problems
+                .iter()
+                .for_each(|problem| warn(&format!("{}: {}", problem.location, problem.reason)));
             let stuck = report.fixes.iter().filter(|fix| fix.location.is_some());
             stuck
                 .filter_map(|fix| Some(format!("{}: {}", fix.object, fix.reason.as_ref()?)))
                 .for_each(|line| warn(&line));
         }
-        if !self.live && report.fixes.iter().any(|fix| fix.state == State::Edited && fix.layer == Layer::LimitRange) {
+        if !self.live
+            && report
+                .fixes
+                .iter()
+                .any(|fix| fix.state == State::Edited && fix.layer == Layer::LimitRange)
+        {
             warn(
                 "policies in Helm templates or outside these files were not seen: check with --live before applying the LimitRange",
             );
@@ -80,16 +102,25 @@ impl Audit {
                     || (self.write && fix.state == State::ByHand && fix.enforced)
             });
         let is_blind = !report.problems.is_empty()
-            || report.findings.iter().any(|finding| finding.id == FindingId::PermissionMissing);
+            || report
+                .findings
+                .iter()
+                .any(|finding| finding.id == FindingId::PermissionMissing);
         Ok(if is_held || is_blind {
             Outcome::Partial
         } else {
-            self.gate.judge(context, report.findings.iter().map(|finding| finding.severity).max())
+            self.gate.judge(
+                context,
+                report.findings.iter().map(|finding| finding.severity).max(),
+            )
         })
     }
 
     fn examine(&self, context: &Context, workspace: &mut Workspace) -> Result<Report> {
-        let (settings, selection) = (self.source.settings(context), self.source.selection(context));
+        let (settings, selection) = (
+            self.source.settings(context),
+            self.source.selection(context),
+        );
         let has_metrics = self.source.is_given(context);
         let listing = if self.live || (self.paths.is_empty() && !has_metrics) {
             policies::listing(&self.source, context, true)?
@@ -97,7 +128,11 @@ impl Audit {
             Default::default()
         };
         let mut profiles = if has_metrics {
-            Profiles::read(&mut self.source.open(context, selection.clone())?, &settings, Default::default())?
+            Profiles::read(
+                &mut self.source.open(context, selection.clone())?,
+                &settings,
+                Default::default(),
+            )?
         } else {
             Profiles::default()
         };
@@ -111,26 +146,47 @@ impl Audit {
         let mut inventory = Inventory::of(&sources[..in_files], &sources[in_files..], true);
         inventory.add(policies::of_listing(&listing));
         profiles.0.iter().for_each(|profile| {
-            inventory.add(Inventory::from_metrics(&profile.namespace.name, &profile.namespace.policy))
+            inventory.add(Inventory::from_metrics(
+                &profile.namespace.name,
+                &profile.namespace.policy,
+            ))
         });
         inventory.entries.retain(|entry| {
-            selection.namespaces.is_empty() || selection.namespaces.iter().any(|namespace| entry.reaches(namespace))
+            selection.namespaces.is_empty()
+                || selection
+                    .namespaces
+                    .iter()
+                    .any(|namespace| entry.reaches(namespace))
         });
 
         let once_fixed = advise(&mut profiles, &rewrite::fixed(&inventory), &settings);
         let advised = advise(&mut profiles, &inventory, &settings);
-        let headroom = headroom(&inventory, inspect::footprints(&sources, in_files, &advised));
+        let headroom = headroom(
+            &inventory,
+            inspect::footprints(&sources, in_files, &advised),
+        );
         let mut findings = audit::findings(&inventory, &advised);
         findings.extend(audit::headroom_findings(&headroom));
         findings.extend(inspect::probes(&sources, in_files, &advised));
-        let measured =
-            profiles.0.iter().flat_map(|profile| &profile.workloads).flat_map(|workload| &workload.containers);
+        let measured = profiles
+            .0
+            .iter()
+            .flat_map(|profile| &profile.workloads)
+            .flat_map(|workload| &workload.containers);
         findings.extend(
-            advised.iter().zip(measured).filter_map(|(advice, profile)| inspect::crowding(advice, &profile.starts)),
+            advised
+                .iter()
+                .zip(measured)
+                .filter_map(|(advice, profile)| inspect::crowding(advice, &profile.starts)),
         );
-        findings.extend(values.iter().flat_map(|values| inspect::helm_defaults(workspace, &objects, values)));
+        findings.extend(
+            values
+                .iter()
+                .flat_map(|values| inspect::helm_defaults(workspace, &objects, values)),
+        );
         findings.extend(listing.forbidden.iter().map(|resource| {
-            let message = format!("RBAC forbids the verb list on {resource}, so those were not audited.");
+            let message =
+                format!("RBAC forbids the verb list on {resource}, so those were not audited.");
             AuditFinding::new(
                 FindingId::PermissionMissing,
                 Severity::Critical,
@@ -147,14 +203,35 @@ impl Audit {
                 .map(|at| (at.file, at.line))
                 .unzip()
         };
-        findings.iter_mut().for_each(|finding| (finding.file, finding.line) = locate(finding.origin.as_ref()));
+        findings
+            .iter_mut()
+            .for_each(|finding| (finding.file, finding.line) = locate(finding.origin.as_ref()));
         let listed = inventory.entries.iter().map(|entry| {
-            let (file, line) = locate(entry.origin.map(|origin| (origin, Pointer::dotted(&entry.path))).as_ref());
-            let demands = if let Content::Rule(demands) = &entry.content { Some(demands.clone()) } else { None };
-            Listed { object: entry.object(), file, line, enforced: entry.enforced, demands }
+            let (file, line) = locate(
+                entry
+                    .origin
+                    .map(|origin| (origin, Pointer::dotted(&entry.path)))
+                    .as_ref(),
+            );
+            let demands = if let Content::Rule(demands) = &entry.content {
+                Some(demands.clone())
+            } else {
+                None
+            };
+            Listed {
+                object: entry.object(),
+                file,
+                line,
+                enforced: entry.enforced,
+                demands,
+            }
         });
-        let (policies, problems) =
-            (listed.collect(), patch::problems(workspace).map(|(_, problem)| problem).collect::<Vec<_>>());
+        let (policies, problems) = (
+            listed.collect(),
+            patch::problems(workspace)
+                .map(|(_, problem)| problem)
+                .collect::<Vec<_>>(),
+        );
         // A file that cannot be read may hold a rule that demands a CPU limit.
         inventory.incomplete |= !problems.is_empty();
         let (fixes, edits) = rewrite::plan(workspace, &mut objects, &inventory);
@@ -162,10 +239,18 @@ impl Audit {
             workspace::write(&edits)?;
         }
         let unlocked = |(now, fixed): (&Advice, &Advice)| {
-            Some(Unlocked { container: now.path(), now: now.recommended?, once_fixed: fixed.recommended? })
-                .filter(|row| row.now != row.once_fixed)
+            Some(Unlocked {
+                container: now.path(),
+                now: now.recommended?,
+                once_fixed: fixed.recommended?,
+            })
+            .filter(|row| row.now != row.once_fixed)
         };
-        let advice_once_fixed = advised.iter().zip(&once_fixed).filter_map(unlocked).collect();
+        let advice_once_fixed = advised
+            .iter()
+            .zip(&once_fixed)
+            .filter_map(unlocked)
+            .collect();
         Ok(Report {
             schema: SCHEMA,
             findings,
@@ -190,13 +275,19 @@ fn advise(profiles: &mut Profiles, inventory: &Inventory, settings: &Settings) -
 }
 
 fn headroom(inventory: &Inventory, footprints: Vec<Footprint>) -> Vec<Headroom> {
-    let mut by_namespace: std::collections::HashMap<Option<String>, Vec<Footprint>> = Default::default();
-    footprints
-        .into_iter()
-        .for_each(|footprint| by_namespace.entry(footprint.namespace.clone()).or_default().push(footprint));
+    let mut by_namespace: std::collections::HashMap<Option<String>, Vec<Footprint>> =
+        Default::default();
+    footprints.into_iter().for_each(|footprint| {
+        by_namespace
+            .entry(footprint.namespace.clone())
+            .or_default()
+            .push(footprint)
+    });
     let mut rows = Vec::new();
     for entry in &inventory.entries {
-        let (Content::Quota(quota), Some(footprints)) = (&entry.content, by_namespace.get_mut(&entry.namespace)) else {
+        let (Content::Quota(quota), Some(footprints)) =
+            (&entry.content, by_namespace.get_mut(&entry.namespace))
+        else {
             continue;
         };
         let policy = inventory.policy(entry.namespace.as_deref().unwrap_or_default());

@@ -31,34 +31,58 @@ impl Backtest {
         let mut source = self.source.open(context, self.source.selection(context))?;
         let whole = source.window();
         let split = self.split.unwrap_or(whole.halves()[0].end);
-        let parts = [Window::new(whole.start, split), Window::new(split, whole.end)];
+        let parts = [
+            Window::new(whole.start, split),
+            Window::new(split, whole.end),
+        ];
         ensure!(
             parts.iter().all(|part| part.seconds() >= SHORTEST_PART),
             "{whole} is too short to split there: each part needs ten minutes, so give a longer --window"
         );
 
-        let (mut earlier, mut later, mut rivals) = (Profiles::default(), Profiles::default(), Vec::new());
+        let (mut earlier, mut later, mut rivals) =
+            (Profiles::default(), Profiles::default(), Vec::new());
         pipeline::each_shard(&mut source, &[split], |shard| {
             let advise = || {
                 let first = shard.within(parts[0])?;
                 let workloads = earlier.add(&first, &settings, Detail::default())?;
-                let containers = workloads
-                    .iter()
-                    .flat_map(|workload| workload.containers.iter().map(move |profile| (workload, profile)));
+                let containers = workloads.iter().flat_map(|workload| {
+                    workload
+                        .containers
+                        .iter()
+                        .map(move |profile| (workload, profile))
+                });
                 rivals.extend(containers.zip(profile::usage::moments(&first)?).map(
                     |((workload, profile), moments)| {
-                        [peers::krr(&moments, profile, workload), peers::vpa(&moments, profile, workload, split)]
+                        [
+                            peers::krr(&moments, profile, workload),
+                            peers::vpa(&moments, profile, workload, split),
+                        ]
                     },
                 ));
                 anyhow::Ok(())
             };
-            let (advised, replayed) =
-                rayon::join(advise, || later.add(&shard.within(parts[1])?, &settings, Detail::USAGE).map(drop));
+            let (advised, replayed) = rayon::join(advise, || {
+                later
+                    .add(&shard.within(parts[1])?, &settings, Detail::USAGE)
+                    .map(drop)
+            });
             advised.and(replayed)
         })?;
-        let advised: Vec<_> = earlier.0.iter().flat_map(|namespace| recommend::advise(namespace, &settings)).collect();
-        let result = backtest::replay(&advised.iter().zip(rivals).collect::<Vec<_>>(), &later.0, parts);
-        let has_advice = result.strategies.iter().any(|score| score.name == "bootfit" && score.advised > 0);
+        let advised: Vec<_> = earlier
+            .0
+            .iter()
+            .flat_map(|namespace| recommend::advise(namespace, &settings))
+            .collect();
+        let result = backtest::replay(
+            &advised.iter().zip(rivals).collect::<Vec<_>>(),
+            &later.0,
+            parts,
+        );
+        let has_advice = result
+            .strategies
+            .iter()
+            .any(|score| score.name == "bootfit" && score.advised > 0);
         ensure!(
             has_advice,
             "no container was measured from {} and ran after it, so there is nothing to replay: give a --window that the data fills",
@@ -72,7 +96,10 @@ impl Backtest {
                 .map(|(name, chart)| folder.add_chart(name, chart))
                 .collect::<Result<Vec<_>>>()?;
             folder.add("backtest.json", &result.render(Format::Json)?)?;
-            folder.add("index.html", &html::plain_page("bootfit backtest", &svgs, &result.document()))?;
+            folder.add(
+                "index.html",
+                &html::plain_page("bootfit backtest", &svgs, &result.document()),
+            )?;
             folder.commit()?;
         }
         self.format.print(context, &result)?;

@@ -69,12 +69,18 @@ pub struct PatchConfig {
 
 /// `10%` or `10`, as a share.
 pub fn percentage(text: &str) -> Result<f64, String> {
-    let number =
-        text.trim().trim_end_matches('%').trim().parse::<f64>().ok().filter(|number| (0.0..=100.0).contains(number));
+    let number = text
+        .trim()
+        .trim_end_matches('%')
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|number| (0.0..=100.0).contains(number));
     match number {
-        Some(number) if number > 0.0 && number < 1.0 && !text.contains('%') => {
-            Err(format!("{text} could be a share or a percentage: write {}% or {text}%", number * 100.0))
-        }
+        Some(number) if number > 0.0 && number < 1.0 && !text.contains('%') => Err(format!(
+            "{text} could be a share or a percentage: write {}% or {text}%",
+            number * 100.0
+        )),
         Some(number) => Ok(number / 100.0),
         None => Err(format!("{text:?} is not a percentage: write it like 10%")),
     }
@@ -82,7 +88,9 @@ pub fn percentage(text: &str) -> Result<f64, String> {
 
 fn some_percentage<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
     let written = toml::Value::deserialize(input)?;
-    percentage(&written.as_str().map_or(written.to_string(), str::to_owned)).map(Some).map_err(serde::de::Error::custom)
+    percentage(&written.as_str().map_or(written.to_string(), str::to_owned))
+        .map(Some)
+        .map_err(serde::de::Error::custom)
 }
 
 impl Config {
@@ -92,12 +100,25 @@ impl Config {
         };
         let usage = |message: String| Usage(format!("{}{message}", path.display()));
         if path.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
-            return Err(usage(format!(" is larger than {} MiB: is it the right file?", MAX_BYTES >> 20)).into());
+            return Err(usage(format!(
+                " is larger than {} MiB: is it the right file?",
+                MAX_BYTES >> 20
+            ))
+            .into());
         }
         let text = crate::files::read_text(path).map_err(|error| Usage(format!("{error:#}")))?;
         let mut config = Self::parse(&text).map_err(usage)?;
-        let named = [&mut config.token_file, &mut config.ca_file, &mut config.client_cert, &mut config.client_key];
-        for file in named.into_iter().flatten().chain(config.helm.iter_mut().map(|mapping| &mut mapping.file)) {
+        let named = [
+            &mut config.token_file,
+            &mut config.ca_file,
+            &mut config.client_cert,
+            &mut config.client_key,
+        ];
+        for file in named
+            .into_iter()
+            .flatten()
+            .chain(config.helm.iter_mut().map(|mapping| &mut mapping.file))
+        {
             *file = path.parent().unwrap_or(Path::new("")).join(&*file);
         }
         Ok(config)
@@ -106,8 +127,14 @@ impl Config {
     fn parse(text: &str) -> Result<Self, String> {
         // The line itself is not quoted, since it may hold a credential.
         let locate = |error: toml::de::Error| {
-            let line = error.span().map(|span| format!(":{}", text[..span.start].matches('\n').count() + 1));
-            format!("{}: {}", line.unwrap_or_default(), with_suggestion(error.message()))
+            let line = error
+                .span()
+                .map(|span| format!(":{}", text[..span.start].matches('\n').count() + 1));
+            format!(
+                "{}: {}",
+                line.unwrap_or_default(),
+                with_suggestion(error.message())
+            )
         };
         let mut config: Self = toml::from_str(text).map_err(locate)?;
         if !config.report.thresholds.are_in_order() {
@@ -117,24 +144,43 @@ impl Config {
         let raw: toml::Table = toml::from_str(text).map_err(locate)?;
         for (key, sizing) in &mut config.overrides {
             let parts: Vec<&str> = key.split('/').collect();
-            if parts.len() > 3 || parts.iter().any(|part| part.is_empty() || part.contains(['*', ' '])) {
+            if parts.len() > 3
+                || parts
+                    .iter()
+                    .any(|part| part.is_empty() || part.contains(['*', ' ']))
+            {
                 return Err(format!(
                     ": override {key:?} must be named NAMESPACE, NAMESPACE/WORKLOAD or NAMESPACE/WORKLOAD/CONTAINER"
                 ));
             }
-            let above = (1..=parts.len()).map(|depth| raw["overrides"].get(parts[..depth].join("/")));
-            let layers = [raw.get("sizing")].into_iter().chain(above).filter_map(|layer| layer?.as_table());
-            *sizing = layers.flat_map(toml::Table::clone).collect::<toml::Table>().try_into().map_err(locate)?;
+            let above =
+                (1..=parts.len()).map(|depth| raw["overrides"].get(parts[..depth].join("/")));
+            let layers = [raw.get("sizing")]
+                .into_iter()
+                .chain(above)
+                .filter_map(|layer| layer?.as_table());
+            *sizing = layers
+                .flat_map(toml::Table::clone)
+                .collect::<toml::Table>()
+                .try_into()
+                .map_err(locate)?;
         }
         Ok(config)
     }
 
     /// `startup` is the flag, which beats the file throughout.
     pub fn settings(&self, startup: Option<f64>) -> Settings {
-        let with_flag = |sizing: &Sizing| Sizing { startup: startup.or(sizing.startup), ..sizing.clone() };
+        let with_flag = |sizing: &Sizing| Sizing {
+            startup: startup.or(sizing.startup),
+            ..sizing.clone()
+        };
         Settings {
             sizing: with_flag(&self.sizing),
-            overrides: self.overrides.iter().map(|(key, sizing)| (key.clone(), with_flag(sizing))).collect(),
+            overrides: self
+                .overrides
+                .iter()
+                .map(|(key, sizing)| (key.clone(), with_flag(sizing)))
+                .collect(),
         }
     }
 }
@@ -159,20 +205,41 @@ mod tests {
         let text = "[sizing]\noom_margin = 2\n[overrides.shop]\ncpu_request_floor = '50m'\n[overrides.'shop/cart/app']\nstartup = '2m'";
         let settings = Config::parse(text).unwrap().settings(None);
         let cart = settings.sizing("shop", "cart", "app");
-        assert_eq!((cart.oom_margin, cart.cpu_request_floor, cart.startup), (2.0, 0.05, Some(120.0)));
+        assert_eq!(
+            (cart.oom_margin, cart.cpu_request_floor, cart.startup),
+            (2.0, 0.05, Some(120.0))
+        );
         assert_eq!(settings.sizing("shop", "cart", "proxy").startup, None);
-        assert_eq!(settings.sizing("data", "cart", "app").cpu_request_floor, 0.01);
+        assert_eq!(
+            settings.sizing("data", "cart", "app").cpu_request_floor,
+            0.01
+        );
     }
 
     #[test]
     fn mistakes_name_the_line_and_the_fix() {
         for (text, message) in [
-            ("\nwindw = '7d'", ":2: unknown key windw: did you mean window?"),
-            ("[sizing]\nmemory-limit-margin = 1.3", "did you mean memory_limit_margin?"),
-            ("[sizing]\nmemory_limit_margin = 0.2", "write 1.15 for 15% more"),
-            ("[sizing]\nmemory_limit_margin = 20", "write 1.15 for 15% more"),
+            (
+                "\nwindw = '7d'",
+                ":2: unknown key windw: did you mean window?",
+            ),
+            (
+                "[sizing]\nmemory-limit-margin = 1.3",
+                "did you mean memory_limit_margin?",
+            ),
+            (
+                "[sizing]\nmemory_limit_margin = 0.2",
+                "write 1.15 for 15% more",
+            ),
+            (
+                "[sizing]\nmemory_limit_margin = 20",
+                "write 1.15 for 15% more",
+            ),
             ("[sizing]\nmemory_request_floor = '64m'", "add a unit"),
-            ("[sizing]\nmemory_request_floor = '64MB'", "not a Kubernetes quantity"),
+            (
+                "[sizing]\nmemory_request_floor = '64MB'",
+                "not a Kubernetes quantity",
+            ),
             ("[sizing]\ncpu_request_floor = 50", "that is 50 cores"),
             ("[sizing]\ncpu_request_floor = '50Mi'", "write millicores"),
             ("[overrides.'shop/*']", "must be named NAMESPACE"),

@@ -24,7 +24,11 @@ pub struct Controller {
 
 impl Controller {
     pub fn run(self, context: &super::Context) -> Result<Outcome> {
-        let namespaces = if self.namespace.is_empty() { context.config.namespaces.clone() } else { self.namespace };
+        let namespaces = if self.namespace.is_empty() {
+            context.config.namespaces.clone()
+        } else {
+            self.namespace
+        };
         controller::run(Options {
             kubeconfig: self.kube.kubeconfig(),
             namespaces,

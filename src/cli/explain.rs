@@ -29,26 +29,52 @@ impl Explain {
             .target
             .trim()
             .rsplit_once(':')
-            .map_or((given.cluster, self.target.trim()), |(cluster, path)| (Some(cluster.to_owned()), path));
-        let (namespace, workload, container) = match (&path.split('/').collect::<Vec<_>>()[..], &given.namespaces[..]) {
+            .map_or((given.cluster, self.target.trim()), |(cluster, path)| {
+                (Some(cluster.to_owned()), path)
+            });
+        let (namespace, workload, container) = match (
+            &path.split('/').collect::<Vec<_>>()[..],
+            &given.namespaces[..],
+        ) {
             (&[workload], [namespace]) => (namespace.as_str(), workload, None),
             (&[namespace, workload], _) => (namespace, workload, None),
             (&[namespace, workload, container], _) => (namespace, workload, Some(container)),
-            _ => return Err(Usage(format!("{path:?} does not name a workload: write it like shop/checkout")).into()),
+            _ => {
+                return Err(Usage(format!(
+                    "{path:?} does not name a workload: write it like shop/checkout"
+                ))
+                .into());
+            }
         };
         // The whole namespace, because its workloads share a quota.
-        let mut source = self.source.open(context, Selection { cluster, namespaces: vec![namespace.to_owned()] })?;
+        let mut source = self.source.open(
+            context,
+            Selection {
+                cluster,
+                namespaces: vec![namespace.to_owned()],
+            },
+        )?;
         let settings = self.source.settings(context);
         let mut profiles = Profiles::read(&mut source, &settings, Default::default())?;
-        self.policies.apply(&self.policies.read(&self.source, context)?, &mut profiles)?;
+        self.policies
+            .apply(&self.policies.read(&self.source, context)?, &mut profiles)?;
         let mut advised = profiles.advise(&settings);
 
-        let names: std::collections::BTreeSet<&str> =
-            advised.iter().map(|(advice, _)| advice.workload.as_str()).collect();
-        ensure!(names.contains(workload), "{namespace} has no workload {workload:?}: {}", suggest(workload, names));
+        let names: std::collections::BTreeSet<&str> = advised
+            .iter()
+            .map(|(advice, _)| advice.workload.as_str())
+            .collect();
+        ensure!(
+            names.contains(workload),
+            "{namespace} has no workload {workload:?}: {}",
+            suggest(workload, names)
+        );
         advised.retain(|(advice, _)| advice.workload == workload);
         if let Some(container) = container {
-            let names: Vec<&str> = advised.iter().map(|(advice, _)| advice.container.as_str()).collect();
+            let names: Vec<&str> = advised
+                .iter()
+                .map(|(advice, _)| advice.container.as_str())
+                .collect();
             ensure!(
                 names.contains(&container),
                 "{namespace}/{workload} has no container {container:?}: {}",
@@ -58,9 +84,19 @@ impl Explain {
         }
         let containers = advised
             .into_iter()
-            .map(|(advice, profile)| Explained { advice, each_start: profile.starts.clone() })
+            .map(|(advice, profile)| Explained {
+                advice,
+                each_start: profile.starts.clone(),
+            })
             .collect();
-        self.format.print(context, &Explanation { schema: SCHEMA, window: source.window(), containers })?;
+        self.format.print(
+            context,
+            &Explanation {
+                schema: SCHEMA,
+                window: source.window(),
+                containers,
+            },
+        )?;
         Ok(Outcome::Done)
     }
 }

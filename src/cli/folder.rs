@@ -37,9 +37,17 @@ impl FolderArgs {
 
     pub fn create(&self) -> Result<Option<Folder>> {
         let create = |path: &PathBuf| {
-            std::fs::create_dir_all(path.join("charts"))
-                .with_context(|| format!("cannot create the folder {}: give --out another", path.display()))?;
-            Ok(Folder { path: path.clone(), png: self.png, staged: Vec::new() })
+            std::fs::create_dir_all(path.join("charts")).with_context(|| {
+                format!(
+                    "cannot create the folder {}: give --out another",
+                    path.display()
+                )
+            })?;
+            Ok(Folder {
+                path: path.clone(),
+                png: self.png,
+                staged: Vec::new(),
+            })
         };
         self.out.as_ref().map(create).transpose()
     }
@@ -47,7 +55,8 @@ impl FolderArgs {
 
 impl Folder {
     pub fn add(&mut self, name: &str, content: &str) -> Result<()> {
-        self.staged.push(Staged::with(&self.path.join(name), content.as_bytes())?);
+        self.staged
+            .push(Staged::with(&self.path.join(name), content.as_bytes())?);
         Ok(())
     }
 
@@ -60,7 +69,10 @@ impl Folder {
 
     pub fn commit(self) -> Result<()> {
         files::commit(self.staged)?;
-        crate::say(format_args!("wrote {}", Path::new(&self.path).join("index.html").display()));
+        crate::say(format_args!(
+            "wrote {}",
+            Path::new(&self.path).join("index.html").display()
+        ));
         Ok(())
     }
 }
@@ -69,7 +81,12 @@ impl Folder {
 fn draw(folder: Option<&Folder>, name: &str, chart: &impl Chart) -> Result<(String, Vec<Staged>)> {
     let (svg, mut staged) = (chart.svg()?, Vec::new());
     if let Some(folder) = folder {
-        let path = |extension| folder.path.join("charts").join(format!("{name}.{extension}"));
+        let path = |extension| {
+            folder
+                .path
+                .join("charts")
+                .join(format!("{name}.{extension}"))
+        };
         staged.push(Staged::with(&path("svg"), svg.as_bytes())?);
         if folder.png {
             staged.push(Staged::with(&path("png"), &chart.png()?)?);
@@ -85,13 +102,22 @@ pub fn entries<'a>(
     window: Window,
 ) -> Result<Vec<Entry<'a>>> {
     let container = |(advice, profile): &'a (Advice, &Profile)| {
-        let charts = profile.trace.iter().flat_map(|trace| ContainerChart::both(advice, trace, window));
-        let drawn =
-            charts.map(|chart| draw(folder.as_deref(), &format!("{}_{}", file_stem(advice), chart.name()), &chart));
+        let charts = profile
+            .trace
+            .iter()
+            .flat_map(|trace| ContainerChart::both(advice, trace, window));
+        let drawn = charts.map(|chart| {
+            draw(
+                folder.as_deref(),
+                &format!("{}_{}", file_stem(advice), chart.name()),
+                &chart,
+            )
+        });
         let (svgs, staged): (Vec<String>, Vec<Vec<Staged>>) = drawn.collect::<Result<_>>()?;
         Ok((Entry::new(advice, &profile.starts, &svgs)?, staged))
     };
-    let (entries, staged): (Vec<Entry>, Vec<_>) = advised.par_iter().map(container).collect::<Result<_>>()?;
+    let (entries, staged): (Vec<Entry>, Vec<_>) =
+        advised.par_iter().map(container).collect::<Result<_>>()?;
     if let Some(folder) = folder {
         folder.staged.extend(staged.into_iter().flatten().flatten());
     }
@@ -99,6 +125,11 @@ pub fn entries<'a>(
 }
 
 fn file_stem(advice: &Advice) -> String {
-    let parts = advice.cluster.iter().chain([&advice.namespace, &advice.kind, &advice.workload, &advice.container]);
+    let parts = advice.cluster.iter().chain([
+        &advice.namespace,
+        &advice.kind,
+        &advice.workload,
+        &advice.container,
+    ]);
     files::safe_name(&parts.map(String::as_str).collect::<Vec<_>>())
 }

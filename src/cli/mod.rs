@@ -32,7 +32,12 @@ use crate::report::{Format, Output};
 
 /// Sizes Kubernetes containers for both of their phases, startup and steady state, from the Prometheus you have
 #[derive(Parser)]
-#[command(name = "bootfit", version, max_term_width = 120, arg_required_else_help = true)]
+#[command(
+    name = "bootfit",
+    version,
+    max_term_width = 120,
+    arg_required_else_help = true
+)]
 #[command(
     after_help = "Try it:\n  bootfit analyze --sample\n\nExit status: 0 done; 1 a gate tripped; 2 wrong usage; 3 could not do all of the job."
 )]
@@ -59,7 +64,9 @@ enum Command {
     #[command(after_help = "Example:\n  bootfit doctor --sample")]
     Doctor(doctor::Doctor),
     /// Put advice into a GitOps tree, as a small diff
-    #[command(after_help = "Example:\n  bootfit patch sample-data/manifests --sample --min-confidence low")]
+    #[command(
+        after_help = "Example:\n  bootfit patch sample-data/manifests --sample --min-confidence low"
+    )]
     Patch(patch::Patch),
     /// Compare each namespace's requests with its usage, this window against the one before
     #[command(after_help = "Example:\n  bootfit report --sample -o markdown")]
@@ -107,14 +114,25 @@ struct Context {
 #[derive(Args)]
 struct FormatArg {
     /// Output format [default: table]
-    #[arg(short, long, env = "BOOTFIT_OUTPUT", value_name = "FORMAT", ignore_case = true)]
+    #[arg(
+        short,
+        long,
+        env = "BOOTFIT_OUTPUT",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
     output: Option<Format>,
 }
 
 #[derive(Args)]
 struct Gate {
     /// Exit with 1 if any finding is at least this severe
-    #[arg(long, env = "BOOTFIT_FAIL_ON", value_name = "SEVERITY", ignore_case = true)]
+    #[arg(
+        long,
+        env = "BOOTFIT_FAIL_ON",
+        value_name = "SEVERITY",
+        ignore_case = true
+    )]
     fail_on: Option<Severity>,
 }
 
@@ -139,7 +157,9 @@ impl Gate {
 
 /// The common format that a command's own list of formats names.
 fn common_format(chosen: Option<impl clap::ValueEnum>, context: &Context) -> Format {
-    let same = chosen.and_then(|format| clap::ValueEnum::from_str(format.to_possible_value()?.get_name(), false).ok());
+    let same = chosen.and_then(|format| {
+        clap::ValueEnum::from_str(format.to_possible_value()?.get_name(), false).ok()
+    });
     same.or(context.config.output).unwrap_or_default()
 }
 
@@ -150,7 +170,9 @@ fn read_result<T: serde::de::DeserializeOwned>(path: &std::path::Path, what: &st
         schema: u32,
     }
     let text = crate::files::read_text(path)?;
-    let wrong = |error: serde_json::Error| anyhow::anyhow!("{} is not {what} ({error}): make it again", path.display());
+    let wrong = |error: serde_json::Error| {
+        anyhow::anyhow!("{} is not {what} ({error}): make it again", path.display())
+    };
     let Versioned { schema } = serde_json::from_str(&text).map_err(wrong)?;
     anyhow::ensure!(
         schema <= SCHEMA,
@@ -181,8 +203,13 @@ pub fn main() -> ExitCode {
         Some(value) if value.is_empty() => argument.env(None),
         _ => argument,
     };
-    let mut command = Cli::command().mut_args(unless_empty).mut_subcommands(|own| own.mut_args(unless_empty));
-    if std::env::args_os().next().is_some_and(|name| name.to_string_lossy().ends_with("kubectl-bootfit")) {
+    let mut command = Cli::command()
+        .mut_args(unless_empty)
+        .mut_subcommands(|own| own.mut_args(unless_empty));
+    if std::env::args_os()
+        .next()
+        .is_some_and(|name| name.to_string_lossy().ends_with("kubectl-bootfit"))
+    {
         command = command.bin_name("kubectl bootfit");
     }
     let matches = command.get_matches();
@@ -193,7 +220,9 @@ pub fn main() -> ExitCode {
         .map(ToString::to_string)
         .filter(|id| own.value_source(id) == Some(ValueSource::CommandLine))
         .collect();
-    match Config::load(cli.config.as_deref()).and_then(|config| run(cli.command, &Context { config, typed })) {
+    match Config::load(cli.config.as_deref())
+        .and_then(|config| run(cli.command, &Context { config, typed }))
+    {
         Ok(outcome) => ExitCode::from(outcome as u8),
         Err(error) => {
             crate::say(format_args!("error: {}", printable(&format!("{error:#}"))));

@@ -34,7 +34,12 @@ pub struct Patch {
     #[arg(long, conflicts_with = "write")]
     check: bool,
     /// Advice below this confidence only raises values [default: medium]
-    #[arg(long, env = "BOOTFIT_MIN_CONFIDENCE", value_name = "LEVEL", ignore_case = true)]
+    #[arg(
+        long,
+        env = "BOOTFIT_MIN_CONFIDENCE",
+        value_name = "LEVEL",
+        ignore_case = true
+    )]
     min_confidence: Option<Confidence>,
     /// Remove CPU limits without having read the cluster's admission rules
     #[arg(long)]
@@ -46,7 +51,12 @@ pub struct Patch {
     #[arg(long, env = "BOOTFIT_THRESHOLD", value_name = "PERCENT", value_parser = super::config::percentage)]
     threshold: Option<f64>,
     /// Also size the boot, where that is worth it
-    #[arg(long, env = "BOOTFIT_TWO_PHASE", value_name = "MODE", ignore_case = true)]
+    #[arg(
+        long,
+        env = "BOOTFIT_TWO_PHASE",
+        value_name = "MODE",
+        ignore_case = true
+    )]
     two_phase: Option<Mode>,
     /// Make stand-alone kustomize patches in this folder, instead of editing a tree
     #[arg(long, value_name = "DIR", conflicts_with_all = ["paths", "two_phase"])]
@@ -66,34 +76,53 @@ impl Patch {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let (settings, file) = (self.source.settings(context), &context.config.patch);
         let options = Options {
-            min_confidence: self.min_confidence.or(file.min_confidence).unwrap_or(Confidence::Medium),
+            min_confidence: self
+                .min_confidence
+                .or(file.min_confidence)
+                .unwrap_or(Confidence::Medium),
             remove_cpu_limits: self.remove_cpu_limits || file.remove_cpu_limits,
             policies_were_read: self.policies.live,
             feed_leaks: self.feed_leaks,
-            threshold: self.threshold.or(file.threshold).unwrap_or(DEFAULT_THRESHOLD),
+            threshold: self
+                .threshold
+                .or(file.threshold)
+                .unwrap_or(DEFAULT_THRESHOLD),
             two_phase: self.two_phase,
             settings: &settings,
         };
         let mut workspace = Workspace::open(&self.paths)?;
         let mut index = Index::new(&mut workspace, &context.config.helm);
         let mut inventory = self.policies.read(&self.source, context)?;
-        inventory.entries.extend(Inventory::of(&inspect::sources(&workspace, &index.objects), &[], false).entries);
+        inventory.entries.extend(
+            Inventory::of(&inspect::sources(&workspace, &index.objects), &[], false).entries,
+        );
         let advised = self.advice(context, &settings, &inventory)?;
 
         let policy_of = |namespace: &str| inventory.policy(namespace);
         let plan = match &self.patches {
-            Some(folder) => standalone::plan(folder, self.patch_style, &advised, &options, &policy_of),
+            Some(folder) => {
+                standalone::plan(folder, self.patch_style, &advised, &options, &policy_of)
+            }
             None => patch::plan(&mut workspace, &mut index, &advised, &options, &policy_of),
         };
         if self.write {
             self.patches.iter().try_for_each(|folder| {
-                std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))
+                std::fs::create_dir_all(folder)
+                    .with_context(|| format!("cannot create {}", folder.display()))
             })?;
             workspace::write(&plan.edits)?;
         }
-        let report = PatchReport { schema: SCHEMA, written: self.write, plan };
+        let report = PatchReport {
+            schema: SCHEMA,
+            written: self.write,
+            plan,
+        };
         if self.format.format(context) == Format::Table {
-            print(&if self.write { String::new() } else { workspace::diff(&report.plan.edits) })?;
+            print(&if self.write {
+                String::new()
+            } else {
+                workspace::diff(&report.plan.edits)
+            })?;
             crate::say(format_args!("{}", report.notes().to_terminal().trim_end()));
         } else {
             self.format.print(context, &report)?;
@@ -111,21 +140,38 @@ impl Patch {
         })
     }
 
-    fn advice(&self, context: &Context, settings: &Settings, inventory: &Inventory) -> Result<Vec<Advice>> {
+    fn advice(
+        &self,
+        context: &Context,
+        settings: &Settings,
+        inventory: &Inventory,
+    ) -> Result<Vec<Advice>> {
         let selection = self.source.selection(context);
         if context.is_typed("advice") && self.source.is_typed(context) {
             return Err(Usage("give --advice or a source of metrics, not both".to_owned()).into());
         }
-        let Some(path) = self.advice.as_ref().filter(|_| !self.source.is_typed(context)) else {
-            let mut profiles =
-                Profiles::read(&mut self.source.open(context, selection)?, settings, Default::default())?;
+        let Some(path) = self
+            .advice
+            .as_ref()
+            .filter(|_| !self.source.is_typed(context))
+        else {
+            let mut profiles = Profiles::read(
+                &mut self.source.open(context, selection)?,
+                settings,
+                Default::default(),
+            )?;
             self.policies.apply(inventory, &mut profiles)?;
-            return Ok(profiles.advise(settings).into_iter().map(|(advice, _)| advice).collect());
+            return Ok(profiles
+                .advise(settings)
+                .into_iter()
+                .map(|(advice, _)| advice)
+                .collect());
         };
         let mut advised = read_advice(path)?;
         selection.check_cluster(advised.iter().map(|advice| advice.cluster.as_deref()))?;
         advised.retain(|advice| {
-            selection.has_cluster(advice.cluster.as_deref()) && selection.has_namespace(&advice.namespace)
+            selection.has_cluster(advice.cluster.as_deref())
+                && selection.has_namespace(&advice.namespace)
         });
         ensure!(
             !advised.is_empty() || selection.namespaces.is_empty(),
@@ -133,7 +179,8 @@ impl Patch {
             path.display(),
             selection.namespaces.join(", ")
         );
-        self.policies.check_clusters(advised.iter().map(|advice| &advice.cluster))?;
+        self.policies
+            .check_clusters(advised.iter().map(|advice| &advice.cluster))?;
         pipeline::warn_of_idle_overrides(settings, advised.iter());
         Ok(advised)
     }
@@ -142,9 +189,14 @@ impl Patch {
 fn read_advice(path: &Path) -> Result<Vec<Advice>> {
     let analysis: Analysis = super::read_result(path, "advice from bootfit analyze -o json")?;
     for advice in &analysis.containers {
-        let is_sane =
-            |field: Field| advice.outcome()[field].is_none_or(|value| (field.resource().unit()..1e15).contains(&value));
-        if let Some(field) = Field::ALL.into_iter().find(|field| advice.recommended.is_some() && !is_sane(*field)) {
+        let is_sane = |field: Field| {
+            advice.outcome()[field]
+                .is_none_or(|value| (field.resource().unit()..1e15).contains(&value))
+        };
+        if let Some(field) = Field::ALL
+            .into_iter()
+            .find(|field| advice.recommended.is_some() && !is_sane(*field))
+        {
             anyhow::bail!(
                 "{}: the {} of {} is not a usable value: the units are cores and bytes",
                 path.display(),

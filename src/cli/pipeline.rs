@@ -15,9 +15,15 @@ use crate::source::{Source, suggest};
 use crate::{profile, recommend};
 
 /// Reads with a progress bar, which shows only on a terminal.
-pub fn each_shard(source: &mut Source, cuts: &[f64], mut consume: impl FnMut(Shard) -> Result<()>) -> Result<()> {
+pub fn each_shard(
+    source: &mut Source,
+    cuts: &[f64],
+    mut consume: impl FnMut(Shard) -> Result<()>,
+) -> Result<()> {
     let style = ProgressStyle::with_template("reading {bar:40} {percent}% {wide_msg}")?;
-    let bar = ProgressBar::new(1000).with_style(style).with_finish(ProgressFinish::AndClear);
+    let bar = ProgressBar::new(1000)
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(std::time::Duration::from_millis(200));
     source.read(cuts, |shard, done| {
         bar.set_message(printable(&shard.namespace.name));
@@ -39,18 +45,28 @@ pub struct Detail {
 }
 
 impl Detail {
-    pub const USAGE: Self = Self { traces: false, usage: true };
+    pub const USAGE: Self = Self {
+        traces: false,
+        usage: true,
+    };
 }
 
 impl Profiles {
     pub fn read(source: &mut Source, settings: &Settings, detail: Detail) -> Result<Self> {
         let mut profiles = Self::default();
-        each_shard(source, &[], |shard| profiles.add(&shard, settings, detail).map(drop))?;
+        each_shard(source, &[], |shard| {
+            profiles.add(&shard, settings, detail).map(drop)
+        })?;
         Ok(profiles)
     }
 
     /// Gives the profiles of the shard's workloads.
-    pub fn add(&mut self, shard: &Shard, settings: &Settings, detail: Detail) -> Result<&[WorkloadProfile]> {
+    pub fn add(
+        &mut self,
+        shard: &Shard,
+        settings: &Settings,
+        detail: Detail,
+    ) -> Result<&[WorkloadProfile]> {
         if shard.workloads.is_empty() {
             return Ok(&[]);
         }
@@ -61,8 +77,15 @@ impl Profiles {
                 .zip(profile::usage::usage(shard)?)
                 .for_each(|(workload, usage)| workload.usage = usage);
         }
-        if self.0.last().is_none_or(|last| last.namespace != shard.namespace) {
-            self.0.push(NamespaceProfile { namespace: shard.namespace.clone(), workloads: Vec::new() });
+        if self
+            .0
+            .last()
+            .is_none_or(|last| last.namespace != shard.namespace)
+        {
+            self.0.push(NamespaceProfile {
+                namespace: shard.namespace.clone(),
+                workloads: Vec::new(),
+            });
         }
         let all = &mut self.0.last_mut().expect("one was pushed").workloads;
         all.extend(workloads);
@@ -73,8 +96,15 @@ impl Profiles {
     pub fn advise(&self, settings: &Settings) -> Vec<(Advice, &Profile)> {
         let mut all = Vec::new();
         for namespace in &self.0 {
-            let profiles = namespace.workloads.iter().flat_map(|workload| &workload.containers);
-            all.extend(recommend::advise(namespace, settings).into_iter().zip(profiles));
+            let profiles = namespace
+                .workloads
+                .iter()
+                .flat_map(|workload| &workload.containers);
+            all.extend(
+                recommend::advise(namespace, settings)
+                    .into_iter()
+                    .zip(profiles),
+            );
         }
         all.sort_by(|a, b| recommend::worse_first(&a.0, &b.0));
         warn_of_idle_overrides(settings, all.iter().map(|(advice, _)| advice));
@@ -84,15 +114,39 @@ impl Profiles {
 
 /// A mistyped name would silently undo an opt-out. Names far from all that were read may just be out of scope.
 pub fn warn_of_idle_overrides<'a>(settings: &Settings, advised: impl Iterator<Item = &'a Advice>) {
-    let levels = |Advice { namespace, workload, container, .. }: &Advice| {
-        [namespace.clone(), format!("{namespace}/{workload}"), format!("{namespace}/{workload}/{container}")]
+    let levels = |Advice {
+                      namespace,
+                      workload,
+                      container,
+                      ..
+                  }: &Advice| {
+        [
+            namespace.clone(),
+            format!("{namespace}/{workload}"),
+            format!("{namespace}/{workload}/{container}"),
+        ]
     };
-    let names: HashSet<String> = advised.filter(|_| !settings.overrides.is_empty()).flat_map(levels).collect();
-    for key in settings.overrides.keys().filter(|key| !names.contains(*key)) {
+    let names: HashSet<String> = advised
+        .filter(|_| !settings.overrides.is_empty())
+        .flat_map(levels)
+        .collect();
+    for key in settings
+        .overrides
+        .keys()
+        .filter(|key| !names.contains(*key))
+    {
         let namespace = key.split('/').next().unwrap_or_default();
-        if names.iter().any(|name| strsim::osa_distance(name, namespace) <= 1) {
-            let peers = names.iter().filter(|name| name.matches('/').count() == key.matches('/').count());
-            super::warn(&format!("override {key:?} matches nothing: {}", suggest(key, peers.map(String::as_str))));
+        if names
+            .iter()
+            .any(|name| strsim::osa_distance(name, namespace) <= 1)
+        {
+            let peers = names
+                .iter()
+                .filter(|name| name.matches('/').count() == key.matches('/').count());
+            super::warn(&format!(
+                "override {key:?} matches nothing: {}",
+                suggest(key, peers.map(String::as_str))
+            ));
         }
     }
 }

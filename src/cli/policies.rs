@@ -25,17 +25,29 @@ pub struct PolicyArgs {
 }
 
 pub fn listing(source: &SourceArgs, context: &Context, workloads: bool) -> Result<Listing> {
-    policies::read(&source.kube.kubeconfig(), &source.selection(context).namespaces, workloads)
+    policies::read(
+        &source.kube.kubeconfig(),
+        &source.selection(context).namespaces,
+        workloads,
+    )
 }
 
 pub fn of_listing(listing: &Listing) -> Inventory {
     let sources: Vec<Source> = listing.objects.iter().map(Source::live).collect();
-    Inventory { incomplete: !listing.forbidden.is_empty(), ..Inventory::of(&sources, &[], false) }
+    Inventory {
+        incomplete: !listing.forbidden.is_empty(),
+        ..Inventory::of(&sources, &[], false)
+    }
 }
 
 /// One cluster's policies say nothing about another's.
 pub fn ensure_one_cluster<'a>(clusters: impl Iterator<Item = &'a Option<String>>) -> Result<()> {
-    let names = Vec::from_iter(clusters.flatten().map(String::as_str).collect::<BTreeSet<_>>());
+    let names = Vec::from_iter(
+        clusters
+            .flatten()
+            .map(String::as_str)
+            .collect::<BTreeSet<_>>(),
+    );
     ensure!(
         names.len() <= 1,
         "policies belong to one cluster, and the data holds several ({}): choose it with --cluster",
@@ -64,13 +76,22 @@ impl PolicyArgs {
             if let Some((_, problem)) = patch::problems(&workspace).next() {
                 bail!("{}: {}", problem.location, problem.reason);
             }
-            inventory.entries.extend(Inventory::of(&inspect::sources(&workspace, &objects), &[], false).entries);
+            inventory
+                .entries
+                .extend(Inventory::of(&inspect::sources(&workspace, &objects), &[], false).entries);
         }
         Ok(inventory)
     }
 
-    pub fn check_clusters<'a>(&self, clusters: impl Iterator<Item = &'a Option<String>>) -> Result<()> {
-        if self.live { ensure_one_cluster(clusters) } else { Ok(()) }
+    pub fn check_clusters<'a>(
+        &self,
+        clusters: impl Iterator<Item = &'a Option<String>>,
+    ) -> Result<()> {
+        if self.live {
+            ensure_one_cluster(clusters)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn apply(&self, inventory: &Inventory, profiles: &mut Profiles) -> Result<()> {

@@ -44,7 +44,9 @@ pub fn man(command: clap::Command) -> Result<Outcome> {
             format!(
                 ".SH \"BOOTFIT {}\"\n{}",
                 own.get_name().to_uppercase(),
-                String::from_utf8(sections)?.replace(".SH EXTRA", ".PP").replace(".SH ", ".SS ")
+                String::from_utf8(sections)?
+                    .replace(".SH EXTRA", ".PP")
+                    .replace(".SH ", ".SS ")
             )
             .bytes(),
         );

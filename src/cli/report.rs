@@ -39,7 +39,13 @@ pub struct Report {
     #[arg(long, value_name = "FILE", num_args = 1..)]
     history: Vec<PathBuf>,
     /// Output format [default: table]
-    #[arg(short, long, env = "BOOTFIT_OUTPUT", value_name = "FORMAT", ignore_case = true)]
+    #[arg(
+        short,
+        long,
+        env = "BOOTFIT_OUTPUT",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
     output: Option<ReportFormat>,
     /// Exit with 1 if a ratio is above this number, or a verdict is at least loose, over-requested or at-risk
     #[arg(long, env = "BOOTFIT_FAIL_ON", value_name = "LIMIT", value_parser = limit)]
@@ -52,16 +58,21 @@ pub struct Report {
 
 fn limit(text: &str) -> Result<Limit, String> {
     let text = text.trim().to_lowercase();
-    let severity = <Severity as clap::ValueEnum>::from_str(&text, true).ok().map(Limit::from);
+    let severity = <Severity as clap::ValueEnum>::from_str(&text, true)
+        .ok()
+        .map(Limit::from);
     let verdict = serde_json::from_value(text.as_str().into())
         .ok()
         .filter(|verdict| *verdict >= Verdict::Loose)
         .map(Limit::Verdict);
-    let ratio = text.parse().ok().filter(|ratio: &f64| *ratio > 0.0).map(Limit::Ratio);
-    severity
-        .or(verdict)
-        .or(ratio)
-        .ok_or_else(|| "give a ratio such as 3, a severity, or loose, over-requested or at-risk".to_owned())
+    let ratio = text
+        .parse()
+        .ok()
+        .filter(|ratio: &f64| *ratio > 0.0)
+        .map(Limit::Ratio);
+    severity.or(verdict).or(ratio).ok_or_else(|| {
+        "give a ratio such as 3, a severity, or loose, over-requested or at-risk".to_owned()
+    })
 }
 
 impl From<Severity> for Limit {
@@ -79,8 +90,10 @@ impl Report {
         }
         let choice = self.source.choose(context)?;
         let asked = self.source.window(context, &choice)?;
-        let mut source =
-            choice.open(self.source.selection(context), Window::ending(asked.end, 2.0 * asked.seconds()))?;
+        let mut source = choice.open(
+            self.source.selection(context),
+            Window::ending(asked.end, 2.0 * asked.seconds()),
+        )?;
         let window = Window::ending(source.window().end, asked.seconds());
         let before = Window::ending(window.start, asked.seconds());
 
@@ -88,12 +101,24 @@ impl Report {
         let (mut now, mut then) = (Profiles::default(), Profiles::default());
         pipeline::each_shard(&mut source, &[window.start], |shard| {
             let (current, previous) = rayon::join(
-                || now.add(&shard.within(window)?, &settings, Detail { traces: has_page, usage: true }),
+                || {
+                    now.add(
+                        &shard.within(window)?,
+                        &settings,
+                        Detail {
+                            traces: has_page,
+                            usage: true,
+                        },
+                    )
+                },
                 || then.add(&shard.within(before)?, &settings, Detail::USAGE),
             );
             current.and(previous).map(drop)
         })?;
-        anyhow::ensure!(!now.0.is_empty(), "no container ran from {window}: check --end, --window and --namespace");
+        anyhow::ensure!(
+            !now.0.is_empty(),
+            "no container ran from {window}: check --end, --window and --namespace"
+        );
         earlier.extend(figures(&then, before, &options.thresholds));
         let advised = now.advise(&settings);
         let report = weekly::report(
@@ -104,11 +129,16 @@ impl Report {
             options,
         );
 
-        let (mut folder, threshold, mut page) =
-            (self.folder.create()?, options.thresholds.over_requested_above, String::new());
+        let (mut folder, threshold, mut page) = (
+            self.folder.create()?,
+            options.thresholds.over_requested_above,
+            String::new(),
+        );
         if has_page {
-            let (overview, namespace_notes) =
-                (Some(html::weekly::overview(&report, threshold)?), html::weekly::notes(&report, threshold)?);
+            let (overview, namespace_notes) = (
+                Some(html::weekly::overview(&report, threshold)?),
+                html::weekly::notes(&report, threshold)?,
+            );
             page = Page {
                 title: "bootfit namespace report",
                 window,
@@ -120,9 +150,11 @@ impl Report {
         }
         if let Some(mut folder) = folder {
             folder.add_chart("ratios", &report.chart(threshold))?;
-            for (name, format) in
-                [("report.json", Format::Json), ("report.csv", Format::Csv), ("report.md", Format::Markdown)]
-            {
+            for (name, format) in [
+                ("report.json", Format::Json),
+                ("report.csv", Format::Csv),
+                ("report.md", Format::Markdown),
+            ] {
                 folder.add(name, &report.render(format)?)?;
             }
             folder.add("report.om", &report.open_metrics())?;
@@ -134,16 +166,23 @@ impl Report {
             Some(ReportFormat::Openmetrics) => report.open_metrics(),
             chosen => report.render(super::common_format(chosen, context))?,
         })?;
-        let trips = |figures: &Figures| match self.fail_on.or(context.config.fail_on.map(Limit::from)) {
-            Some(Limit::Ratio(limit)) => figures.worst_ratio() > Some(limit),
-            Some(Limit::Verdict(least)) => figures.verdict >= least,
-            None => false,
-        };
-        Ok(if report.namespaces.iter().any(|namespace| trips(&namespace.figures)) {
-            Outcome::GateTripped
-        } else {
-            Outcome::Done
-        })
+        let trips =
+            |figures: &Figures| match self.fail_on.or(context.config.fail_on.map(Limit::from)) {
+                Some(Limit::Ratio(limit)) => figures.worst_ratio() > Some(limit),
+                Some(Limit::Verdict(least)) => figures.verdict >= least,
+                None => false,
+            };
+        Ok(
+            if report
+                .namespaces
+                .iter()
+                .any(|namespace| trips(&namespace.figures))
+            {
+                Outcome::GateTripped
+            } else {
+                Outcome::Done
+            },
+        )
     }
 }
 
@@ -163,8 +202,12 @@ fn figures<'a>(
 
 /// A report brings its own history along.
 fn read_history(path: &Path, settings: &Settings, thresholds: &Thresholds) -> Result<Vec<Earlier>> {
-    if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json")) {
-        let report: weekly::Report = super::read_result(path, "a report from bootfit report -o json")?;
+    if path
+        .extension()
+        .is_some_and(|end| end.eq_ignore_ascii_case("json"))
+    {
+        let report: weekly::Report =
+            super::read_result(path, "a report from bootfit report -o json")?;
         let each = |own: weekly::NamespaceReport| {
             own.history
                 .into_iter()
@@ -174,5 +217,10 @@ fn read_history(path: &Path, settings: &Settings, thresholds: &Thresholds) -> Re
         return Ok(report.namespaces.into_iter().flat_map(each).collect());
     }
     let mut source = Source::Snapshot(Box::new(Snapshot::open(path)?));
-    Ok(figures(&Profiles::read(&mut source, settings, Detail::USAGE)?, source.window(), thresholds).collect())
+    Ok(figures(
+        &Profiles::read(&mut source, settings, Detail::USAGE)?,
+        source.window(),
+        thresholds,
+    )
+    .collect())
 }

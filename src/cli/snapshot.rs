@@ -21,7 +21,10 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn run(self, context: &Context) -> Result<Outcome> {
-        let is_other_file = self.file.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
+        let is_other_file = self
+            .file
+            .metadata()
+            .is_ok_and(|file| file.is_file() && file.len() > 0)
             && snapshot::Snapshot::open(&self.file).is_err();
         ensure!(
             !is_other_file,
@@ -31,11 +34,18 @@ impl Snapshot {
         let mut source = self.source.open(context, self.source.selection(context))?;
         let window = source.window();
         // Where `backtest` and `report` will cut it: in half, and at whole weeks from the end.
-        let weeks = (1..=(window.seconds() / (7.0 * DAY)) as u32).map(|week| window.end - f64::from(week) * 7.0 * DAY);
+        let weeks = (1..=(window.seconds() / (7.0 * DAY)) as u32)
+            .map(|week| window.end - f64::from(week) * 7.0 * DAY);
         let cuts: Vec<f64> = weeks.chain([window.halves()[0].end]).collect();
 
         let (staged, file) = Staged::create(&self.file)?;
-        let mut writer = Writer::new(BufWriter::new(file), crate::model::survey::Survey { window, ..source.survey() });
+        let mut writer = Writer::new(
+            BufWriter::new(file),
+            crate::model::survey::Survey {
+                window,
+                ..source.survey()
+            },
+        );
         let mut workloads = 0;
         pipeline::each_shard(&mut source, &cuts, |shard| {
             workloads += shard.workloads.len();
@@ -43,7 +53,11 @@ impl Snapshot {
         })?;
         writer.finish()?.into_inner()?.sync_all()?;
         files::commit([staged])?;
-        crate::say(format_args!("wrote {}: {}, {window}", self.file.display(), count(workloads, "workload")));
+        crate::say(format_args!(
+            "wrote {}: {}, {window}",
+            self.file.display(),
+            count(workloads, "workload")
+        ));
         Ok(Outcome::Done)
     }
 }

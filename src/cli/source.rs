@@ -21,13 +21,24 @@ const DEFAULT_CONNECTIONS: u8 = 4;
 /// Two in a row still end a run within two minutes.
 const DEFAULT_TIMEOUT: f64 = 45.0;
 const SOURCES: [&str; 4] = ["prometheus", "from", "sample", "service"];
-const LOGINS: [&str; 5] = ["token", "token_file", "username", "aws_region", "google_auth"];
+const LOGINS: [&str; 5] = [
+    "token",
+    "token_file",
+    "username",
+    "aws_region",
+    "google_auth",
+];
 
 #[derive(Args)]
 #[command(next_help_heading = "Source")]
 pub struct SourceArgs {
     /// Prometheus, Thanos, Mimir or VictoriaMetrics [default: found through the kubeconfig]
-    #[arg(long, env = "BOOTFIT_PROMETHEUS", hide_env_values = true, value_name = "URL")]
+    #[arg(
+        long,
+        env = "BOOTFIT_PROMETHEUS",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
     prometheus: Option<String>,
     /// A file written by `bootfit snapshot`
     #[arg(long, env = "BOOTFIT_FROM", value_name = "SNAPSHOT")]
@@ -72,7 +83,13 @@ struct ConnectionArgs {
     #[arg(long, env = "BOOTFIT_PASSWORD", hide_env_values = true)]
     password: Option<String>,
     /// Extra header, as 'Name: value'; may be repeated
-    #[arg(short = 'H', long, env = "BOOTFIT_HEADER", hide_env_values = true, value_delimiter = '\n')]
+    #[arg(
+        short = 'H',
+        long,
+        env = "BOOTFIT_HEADER",
+        hide_env_values = true,
+        value_delimiter = '\n'
+    )]
     header: Vec<String>,
     /// Tenant, for Mimir, Cortex or Thanos
     #[arg(long, env = "BOOTFIT_TENANT")]
@@ -93,7 +110,12 @@ struct ConnectionArgs {
     #[arg(long, env = "BOOTFIT_CLIENT_KEY", value_name = "FILE")]
     client_key: Option<PathBuf>,
     /// HTTP proxy [default: from HTTPS_PROXY, HTTP_PROXY and NO_PROXY]
-    #[arg(long, env = "BOOTFIT_PROXY", hide_env_values = true, value_name = "URL")]
+    #[arg(
+        long,
+        env = "BOOTFIT_PROXY",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
     proxy: Option<String>,
     /// Reach this Service through the API server, as NAMESPACE/NAME:PORT[/PREFIX]
     #[arg(long, env = "BOOTFIT_SERVICE")]
@@ -128,7 +150,10 @@ pub struct KubeArgs {
 
 impl KubeArgs {
     pub fn kubeconfig(&self) -> Kubeconfig {
-        Kubeconfig { path: self.kubeconfig.clone(), context: self.context.clone() }
+        Kubeconfig {
+            path: self.kubeconfig.clone(),
+            context: self.context.clone(),
+        }
     }
 }
 
@@ -137,7 +162,11 @@ pub fn now() -> f64 {
 }
 
 fn end(text: &str) -> Result<f64> {
-    if text.trim().eq_ignore_ascii_case("now") { Ok(now()) } else { time::parse_time(text) }
+    if text.trim().eq_ignore_ascii_case("now") {
+        Ok(now())
+    } else {
+        time::parse_time(text)
+    }
 }
 
 pub enum Choice {
@@ -162,10 +191,18 @@ impl SourceArgs {
     }
 
     pub fn selection(&self, context: &Context) -> Selection {
-        let namespaces = if self.namespace.is_empty() { &context.config.namespaces } else { &self.namespace };
+        let namespaces = if self.namespace.is_empty() {
+            &context.config.namespaces
+        } else {
+            &self.namespace
+        };
         Selection {
             cluster: self.cluster.clone().or(context.config.cluster.clone()),
-            namespaces: namespaces.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect(),
+            namespaces: namespaces
+                .iter()
+                .map(|name| name.trim().to_owned())
+                .filter(|name| !name.is_empty())
+                .collect(),
         }
     }
 
@@ -175,13 +212,21 @@ impl SourceArgs {
 
     /// Whether a source is named anywhere, for the command that can do without.
     pub fn is_given(&self, context: &Context) -> bool {
-        let servers = [&self.prometheus, &self.connection.service, &context.config.prometheus, &context.config.service];
+        let servers = [
+            &self.prometheus,
+            &self.connection.service,
+            &context.config.prometheus,
+            &context.config.service,
+        ];
         self.sample || self.from.is_some() || servers.iter().any(|server| server.is_some())
     }
 
     pub fn choose(&self, context: &Context) -> Result<Choice> {
         if SOURCES.iter().filter(|id| context.is_typed(id)).count() > 1 {
-            return Err(Usage("give only one of --prometheus, --from, --sample and --service".to_owned()).into());
+            return Err(Usage(
+                "give only one of --prometheus, --from, --sample and --service".to_owned(),
+            )
+            .into());
         }
         let snapshot = match &self.from {
             _ if self.sample => Snapshot::sample()?,
@@ -199,7 +244,10 @@ impl SourceArgs {
         };
         let window = Window::ending(self.end.unwrap_or(end), self.window.unwrap_or(length));
         if window.seconds() < 2.0 * MINUTE {
-            return Err(Usage("the window is under two minutes: give a longer --window, such as 7d".to_owned()).into());
+            return Err(Usage(
+                "the window is under two minutes: give a longer --window, such as 7d".to_owned(),
+            )
+            .into());
         }
         Ok(window)
     }
@@ -212,14 +260,23 @@ impl SourceArgs {
 
     fn options(&self, context: &Context) -> Result<Options> {
         let (args, file) = (&self.connection, &context.config);
-        let mut url = self.prometheus.clone().filter(|_| context.counts("prometheus", &SOURCES));
-        let mut service = args.service.clone().filter(|_| context.counts("service", &SOURCES));
+        let mut url = self
+            .prometheus
+            .clone()
+            .filter(|_| context.counts("prometheus", &SOURCES));
+        let mut service = args
+            .service
+            .clone()
+            .filter(|_| context.counts("service", &SOURCES));
         if url.is_none() && service.is_none() {
             (url, service) = (file.prometheus.clone(), file.service.clone());
         }
         let counts = |id| context.counts(id, &LOGINS);
         let mut access = Access {
-            token: args.token.clone().filter(|token| counts("token") && !token.is_empty()),
+            token: args
+                .token
+                .clone()
+                .filter(|token| counts("token") && !token.is_empty()),
             token_file: args.token_file.clone().filter(|_| counts("token_file")),
             username: args.username.clone().filter(|_| counts("username")),
             password: args.password.clone().filter(|_| counts("username")),
@@ -245,8 +302,14 @@ impl SourceArgs {
                 compress: args.compress || file.compress,
             },
             protocol: args.read.or(file.read).unwrap_or_default(),
-            connections: args.connections.or(file.connections).map_or(DEFAULT_CONNECTIONS, NonZeroU8::get).into(),
-            timeout: Duration::from_secs_f64(args.timeout.or(file.timeout).unwrap_or(DEFAULT_TIMEOUT)),
+            connections: args
+                .connections
+                .or(file.connections)
+                .map_or(DEFAULT_CONNECTIONS, NonZeroU8::get)
+                .into(),
+            timeout: Duration::from_secs_f64(
+                args.timeout.or(file.timeout).unwrap_or(DEFAULT_TIMEOUT),
+            ),
             cluster_label: args.cluster_label.clone().or(file.cluster_label.clone()),
         })
     }
@@ -255,8 +318,12 @@ impl SourceArgs {
 impl Choice {
     pub fn open(self, selection: Selection, window: Window) -> Result<Source> {
         Ok(match self {
-            Self::Server(options) => Source::Prometheus(Prometheus::open(&options, &selection, window)?),
-            Self::Snapshot(snapshot) => Source::Snapshot(Box::new(snapshot.select(selection, window)?)),
+            Self::Server(options) => {
+                Source::Prometheus(Prometheus::open(&options, &selection, window)?)
+            }
+            Self::Snapshot(snapshot) => {
+                Source::Snapshot(Box::new(snapshot.select(selection, window)?))
+            }
         })
     }
 }

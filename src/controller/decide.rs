@@ -32,11 +32,17 @@ pub struct Resize {
 
 impl Decision {
     fn leave(reason: &'static str, text: String) -> Self {
-        Self { warning: Some((reason, text)), ..Self::default() }
+        Self {
+            warning: Some((reason, text)),
+            ..Self::default()
+        }
     }
 
     fn look_again_in(&mut self, seconds: f64) {
-        self.look_again = Some(self.look_again.map_or(seconds, |sooner| sooner.min(seconds)));
+        self.look_again = Some(
+            self.look_again
+                .map_or(seconds, |sooner| sooner.min(seconds)),
+        );
     }
 
     /// A strategic merge patch that applies only to the version of the pod that was judged.
@@ -44,12 +50,17 @@ impl Decision {
         let mut spec = json!({});
         for (key, is_sidecar) in [("containers", false), ("initContainers", true)] {
             let item = |resize: &Resize| {
-                let changed =
-                    Resources::from_fn(|field| resize.to[field].filter(|_| resize.to[field] != resize.from[field]));
+                let changed = Resources::from_fn(|field| {
+                    resize.to[field].filter(|_| resize.to[field] != resize.from[field])
+                });
                 json!({"name": resize.container, "resources": crate::model::json::resources_block(&changed)})
             };
-            let items: Vec<Value> =
-                self.resizes.iter().filter(|resize| resize.is_sidecar == is_sidecar).map(item).collect();
+            let items: Vec<Value> = self
+                .resizes
+                .iter()
+                .filter(|resize| resize.is_sidecar == is_sidecar)
+                .map(item)
+                .collect();
             if !items.is_empty() {
                 spec[key] = items.into();
             }
@@ -60,24 +71,46 @@ impl Decision {
 
 pub fn decide(pod: &Pod, now: f64) -> Decision {
     let mut decision = Decision::default();
-    if pod.metadata.deletion_timestamp.is_some() || matches!(pod.status.phase.as_str(), "Succeeded" | "Failed") {
+    if pod.metadata.deletion_timestamp.is_some()
+        || matches!(pod.status.phase.as_str(), "Succeeded" | "Failed")
+    {
         return decision;
     }
-    let inits =
-        pod.spec.init_containers.iter().map(|container| {
-            (if container.restart_policy == "Always" { Role::Sidecar } else { Role::Init }, container)
-        });
-    let containers: Vec<(Role, &Container)> =
-        inits.chain(pod.spec.containers.iter().map(|container| (Role::App, container))).collect();
+    let inits = pod.spec.init_containers.iter().map(|container| {
+        (
+            if container.restart_policy == "Always" {
+                Role::Sidecar
+            } else {
+                Role::Init
+            },
+            container,
+        )
+    });
+    let containers: Vec<(Role, &Container)> = inits
+        .chain(
+            pod.spec
+                .containers
+                .iter()
+                .map(|container| (Role::App, container)),
+        )
+        .collect();
     let before = PodShape {
         pod_level: pod.spec.resources,
-        ..PodShape::of(containers.iter().map(|(role, container)| (*role, container.resources)))
+        ..PodShape::of(
+            containers
+                .iter()
+                .map(|(role, container)| (*role, container.resources)),
+        )
     };
     let mut after = before.clone();
 
     for (key, text) in pod.metadata.annotations.iter().flatten() {
-        let Some(name) = key.strip_prefix(ANNOTATION_PREFIX) else { continue };
-        let Some(index) = containers.iter().position(|(role, container)| container.name == name && *role != Role::Init)
+        let Some(name) = key.strip_prefix(ANNOTATION_PREFIX) else {
+            continue;
+        };
+        let Some(index) = containers
+            .iter()
+            .position(|(role, container)| container.name == name && *role != Role::Init)
         else {
             return Decision::leave(
                 "MalformedAnnotation",
@@ -102,9 +135,15 @@ pub fn decide(pod: &Pod, now: f64) -> Decision {
             .find(|status| status.name == name);
         let is_done = |status: &&ContainerStatus| {
             let restarts = |exit: &Terminated| {
-                pod.spec.restart_policy != "Never" && (pod.spec.restart_policy != "OnFailure" || exit.exit_code != 0)
+                pod.spec.restart_policy != "Never"
+                    && (pod.spec.restart_policy != "OnFailure" || exit.exit_code != 0)
             };
-            role == Role::App && status.state.terminated.as_ref().is_some_and(|exit| !restarts(exit))
+            role == Role::App
+                && status
+                    .state
+                    .terminated
+                    .as_ref()
+                    .is_some_and(|exit| !restarts(exit))
         };
         let Some(grows) = status
             .filter(|status| !is_done(status))
@@ -163,7 +202,9 @@ fn is_booting(
     decision: &mut Decision,
 ) -> Option<bool> {
     // Between lives: grow now, so that the next boot has the room from its first moment.
-    let Some(running) = &status.state.running else { return Some(true) };
+    let Some(running) = &status.state.running else {
+        return Some(true);
+    };
     let started = running.started_at?.timestamp() as f64;
     let remaining = started + schedule.settle - now;
     if remaining > 0.0 {
@@ -172,8 +213,14 @@ fn is_booting(
     } else if status.ready {
         return Some(false);
     }
-    let ready = pod.status.conditions.iter().find(|condition| condition.r#type == "Ready");
-    let unready_since = ready.and_then(|condition| condition.last_transition_time).map(|time| time.timestamp() as f64);
+    let ready = pod
+        .status
+        .conditions
+        .iter()
+        .find(|condition| condition.r#type == "Ready");
+    let unready_since = ready
+        .and_then(|condition| condition.last_transition_time)
+        .map(|time| time.timestamp() as f64);
     // It has been Ready in this life, so this is a failing check and not a boot.
     if unready_since.is_some_and(|since| since > started + RESTART_SECONDS) {
         return None;
@@ -181,25 +228,40 @@ fn is_booting(
     if remaining + PATIENCE_SECONDS > 0.0 {
         decision.look_again_in(remaining + PATIENCE_SECONDS);
     } else {
-        decision.warning =
-            Some(("NeverReady", format!("{} has not turned Ready, so it keeps its startup size", status.name)));
+        decision.warning = Some((
+            "NeverReady",
+            format!(
+                "{} has not turned Ready, so it keeps its startup size",
+                status.name
+            ),
+        ));
     }
     (status.restart_count > 0).then_some(true)
 }
 
 /// Moves values only in the one direction, and none whose resize policy would restart the container.
 fn toward(container: &Container, schedule: &Schedule, grows: bool, guaranteed: bool) -> Resources {
-    let (now, target) = (container.resources, schedule.apply(container.resources, grows, guaranteed));
+    let (now, target) = (
+        container.resources,
+        schedule.apply(container.resources, grows, guaranteed),
+    );
     let would_restart = |resource: Resource| {
-        container
-            .resize_policy
-            .iter()
-            .any(|policy| policy.resource_name == resource.name() && policy.restart_policy == "RestartContainer")
+        container.resize_policy.iter().any(|policy| {
+            policy.resource_name == resource.name() && policy.restart_policy == "RestartContainer"
+        })
     };
     let moves = |field: Field| {
-        now[field].is_some() && (target[field] > now[field]) == grows && !would_restart(field.resource())
+        now[field].is_some()
+            && (target[field] > now[field]) == grows
+            && !would_restart(field.resource())
     };
-    Resources::from_fn(|field| if moves(field) { target[field] } else { now[field] })
+    Resources::from_fn(|field| {
+        if moves(field) {
+            target[field]
+        } else {
+            now[field]
+        }
+    })
 }
 
 #[cfg(test)]
@@ -209,8 +271,7 @@ mod tests {
     use super::*;
     use crate::model::quantity::MI;
 
-    const SCHEDULE: &str =
-        "settle=30s startup.cpu=1 steady.cpu=20m startup.memory=900Mi steady.memory=400Mi peak.cpu=25m";
+    const SCHEDULE: &str = "settle=30s startup.cpu=1 steady.cpu=20m startup.memory=900Mi steady.memory=400Mi peak.cpu=25m";
 
     /// The container started at time 1000.
     fn pod(requests: [&str; 2], limits: Value, status: Value) -> Pod {
@@ -223,37 +284,77 @@ mod tests {
     }
 
     fn cpu_after(pod: &Pod, now: f64) -> Option<f64> {
-        decide(pod, now).resizes.first().and_then(|resize| resize.to.cpu_request_cores)
+        decide(pod, now)
+            .resizes
+            .first()
+            .and_then(|resize| resize.to.cpu_request_cores)
     }
 
     #[test]
     fn it_shrinks_only_once_ready_and_settled() {
         let large = |status| pod(["1", "900Mi"], json!({"memory": "1Gi"}), status);
-        assert_eq!(decide(&large(json!({})), 1029.0), Decision { look_again: Some(1.0), ..Decision::default() });
+        assert_eq!(
+            decide(&large(json!({})), 1029.0),
+            Decision {
+                look_again: Some(1.0),
+                ..Decision::default()
+            }
+        );
         assert_eq!(cpu_after(&large(json!({})), 1030.0), Some(0.02));
         assert_eq!(cpu_after(&large(json!({"ready": false})), 1100.0), None);
-        assert_eq!(decide(&large(json!({"ready": false})), 1630.0).warning.unwrap().0, "NeverReady");
+        assert_eq!(
+            decide(&large(json!({"ready": false})), 1630.0)
+                .warning
+                .unwrap()
+                .0,
+            "NeverReady"
+        );
     }
 
     #[test]
     fn a_restart_grows_it_but_a_failing_readiness_check_does_not() {
         let small = |status| pod(["20m", "400Mi"], json!({"memory": "1Gi"}), status);
         let unready_since = |time| json!({"ready": false, "restartCount": 1, "conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": time}]});
-        assert_eq!(cpu_after(&small(json!({"state": {"running": null, "waiting": {}}})), 5000.0), Some(1.0));
-        assert_eq!(cpu_after(&small(json!({"restartCount": 1})), 1010.0), Some(1.0));
-        assert_eq!(cpu_after(&small(unready_since("1970-01-01T00:16:39Z")), 1100.0), Some(1.0));
-        assert_eq!(cpu_after(&small(unready_since("1970-01-01T00:18:00Z")), 1100.0), None);
+        assert_eq!(
+            cpu_after(
+                &small(json!({"state": {"running": null, "waiting": {}}})),
+                5000.0
+            ),
+            Some(1.0)
+        );
+        assert_eq!(
+            cpu_after(&small(json!({"restartCount": 1})), 1010.0),
+            Some(1.0)
+        );
+        assert_eq!(
+            cpu_after(&small(unready_since("1970-01-01T00:16:39Z")), 1100.0),
+            Some(1.0)
+        );
+        assert_eq!(
+            cpu_after(&small(unready_since("1970-01-01T00:18:00Z")), 1100.0),
+            None
+        );
     }
 
     #[test]
     fn only_a_container_that_will_restart_is_grown() {
-        for (policy, code, grows) in
-            [("Always", 0, true), ("OnFailure", 1, true), ("OnFailure", 0, false), ("Never", 1, false)]
-        {
-            let mut ended =
-                pod(["20m", "400Mi"], json!({}), json!({"state": {"running": null, "terminated": {"exitCode": code}}}));
+        for (policy, code, grows) in [
+            ("Always", 0, true),
+            ("OnFailure", 1, true),
+            ("OnFailure", 0, false),
+            ("Never", 1, false),
+        ] {
+            let mut ended = pod(
+                ["20m", "400Mi"],
+                json!({}),
+                json!({"state": {"running": null, "terminated": {"exitCode": code}}}),
+            );
             ended.spec.restart_policy = policy.to_owned();
-            assert_eq!(cpu_after(&ended, 2000.0).is_some(), grows, "{policy} {code}");
+            assert_eq!(
+                cpu_after(&ended, 2000.0).is_some(),
+                grows,
+                "{policy} {code}"
+            );
         }
     }
 
@@ -261,12 +362,25 @@ mod tests {
     fn a_shrink_does_not_wait_on_another_containers_growth() {
         let (mut both, mut other) = (
             pod(["1", "900Mi"], json!({}), json!({})),
-            pod(["20m", "400Mi"], json!({}), json!({"state": {"running": null}})),
+            pod(
+                ["20m", "400Mi"],
+                json!({}),
+                json!({"state": {"running": null}}),
+            ),
         );
-        (other.spec.containers[0].name, other.status.container_statuses[0].name) = ("other".into(), "other".into());
+        (
+            other.spec.containers[0].name,
+            other.status.container_statuses[0].name,
+        ) = ("other".into(), "other".into());
         both.spec.containers.append(&mut other.spec.containers);
-        both.status.container_statuses.append(&mut other.status.container_statuses);
-        both.metadata.annotations.as_mut().unwrap().insert("two-phase.bootfit/other".into(), SCHEDULE.into());
+        both.status
+            .container_statuses
+            .append(&mut other.status.container_statuses);
+        both.metadata
+            .annotations
+            .as_mut()
+            .unwrap()
+            .insert("two-phase.bootfit/other".into(), SCHEDULE.into());
         let resizes = decide(&both, 2000.0).resizes;
         assert_eq!((resizes.len(), resizes[0].container.as_str()), (1, "app"));
     }
@@ -278,21 +392,36 @@ mod tests {
             json!({}),
             json!({"conditions": [{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]}),
         );
-        assert_eq!(decide(&stuck, 1010.0).warning.unwrap().0, "ResizeInfeasible");
+        assert_eq!(
+            decide(&stuck, 1010.0).warning.unwrap().0,
+            "ResizeInfeasible"
+        );
         assert_eq!(cpu_after(&stuck, 1030.0), Some(0.02));
     }
 
     #[test]
     fn nothing_that_would_restart_it_or_change_its_class() {
         let mut restarting = pod(["1", "900Mi"], json!({}), json!({}));
-        restarting.spec.containers[0].resize_policy =
-            serde_json::from_value(json!([{"resourceName": "memory", "restartPolicy": "RestartContainer"}])).unwrap();
+        restarting.spec.containers[0].resize_policy = serde_json::from_value(
+            json!([{"resourceName": "memory", "restartPolicy": "RestartContainer"}]),
+        )
+        .unwrap();
         assert_eq!(
             decide(&restarting, 2000.0).patch(&restarting)["spec"]["containers"][0]["resources"],
             json!({"requests": {"cpu": "20m"}})
         );
-        let grown = decide(&pod(["20m", "400Mi"], json!({"cpu": "1", "memory": "900Mi"}), json!({})), 1000.0);
-        assert_eq!((grown.resizes.len(), grown.warning.unwrap().0), (0, "QosWouldChange"));
+        let grown = decide(
+            &pod(
+                ["20m", "400Mi"],
+                json!({"cpu": "1", "memory": "900Mi"}),
+                json!({}),
+            ),
+            1000.0,
+        );
+        assert_eq!(
+            (grown.resizes.len(), grown.warning.unwrap().0),
+            (0, "QosWouldChange")
+        );
     }
 
     proptest! {

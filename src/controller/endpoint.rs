@@ -31,15 +31,25 @@ fn answer(path: &str, counters: &Counters, stores: &[Store<Pod>]) -> (StatusCode
     ];
     match path {
         "/healthz" => (StatusCode::OK, "ok\n".to_owned()),
-        "/readyz" if stores.iter().all(|store| store.wait_until_ready().now_or_never().is_some()) => {
+        "/readyz"
+            if stores
+                .iter()
+                .all(|store| store.wait_until_ready().now_or_never().is_some()) =>
+        {
             (StatusCode::OK, "ok\n".to_owned())
         }
-        "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "pods are not listed yet\n".to_owned()),
+        "/readyz" => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "pods are not listed yet\n".to_owned(),
+        ),
         "/metrics" => {
             let resizes: String = results
                 .iter()
                 .map(|(result, count)| {
-                    format!("bootfit_controller_resizes_total{{result=\"{result}\"}} {}\n", count.load(Relaxed))
+                    format!(
+                        "bootfit_controller_resizes_total{{result=\"{result}\"}} {}\n",
+                        count.load(Relaxed)
+                    )
                 })
                 .collect();
             let text = format!(
@@ -51,7 +61,10 @@ fn answer(path: &str, counters: &Counters, stores: &[Store<Pod>]) -> (StatusCode
             );
             (StatusCode::OK, text)
         }
-        _ => (StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n".to_owned()),
+        _ => (
+            StatusCode::NOT_FOUND,
+            "try /healthz, /readyz or /metrics\n".to_owned(),
+        ),
     }
 }
 

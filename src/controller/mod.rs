@@ -62,13 +62,20 @@ pub fn run(options: Options) -> Result<()> {
         let scopes: Vec<Option<&str>> = if options.namespaces.is_empty() {
             vec![None]
         } else {
-            options.namespaces.iter().map(|name| Some(name.as_str())).collect()
+            options
+                .namespaces
+                .iter()
+                .map(|name| Some(name.as_str()))
+                .collect()
         };
         check_cluster(&client, &scopes, options.dry_run).await?;
 
         let watch = watcher::Config::default().labels(&format!("{LABEL}=true"));
         let api = |scope: &Option<&str>| {
-            scope.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace))
+            scope.map_or_else(
+                || Api::all(client.clone()),
+                |namespace| Api::namespaced(client.clone(), namespace),
+            )
         };
         let controllers: Vec<Controller<Pod>> = scopes
             .iter()
@@ -82,7 +89,9 @@ pub fn run(options: Options) -> Result<()> {
         if let Some(address) = options.listen {
             let listener = tokio::net::TcpListener::bind(address)
                 .await
-                .with_context(|| format!("cannot listen on {address}: give --listen another port"))?;
+                .with_context(|| {
+                    format!("cannot listen on {address}: give --listen another port")
+                })?;
             tokio::spawn(endpoint::serve(
                 listener,
                 counters.clone(),
@@ -90,15 +99,30 @@ pub fn run(options: Options) -> Result<()> {
             ));
         }
         let recorder = Recorder::new(client.clone(), "bootfit-controller".into());
-        let context =
-            Arc::new(Context { client, recorder, counters, dry_run: options.dry_run, said: Mutex::default() });
+        let context = Arc::new(Context {
+            client,
+            recorder,
+            counters,
+            dry_run: options.dry_run,
+            said: Mutex::default(),
+        });
         crate::say(format_args!(
             "watching pods labelled {LABEL}=true{}",
-            if options.dry_run { " (dry run: nothing is written)" } else { "" }
+            if options.dry_run {
+                " (dry run: nothing is written)"
+            } else {
+                ""
+            }
         ));
 
         let results = controllers.into_iter().map(|controller| {
-            controller.run(reconcile, |_, _, _| Action::requeue(AFTER_AN_ERROR), context.clone()).boxed()
+            controller
+                .run(
+                    reconcile,
+                    |_, _, _| Action::requeue(AFTER_AN_ERROR),
+                    context.clone(),
+                )
+                .boxed()
         });
         let mut results = futures::stream::select_all(results);
         while let Some(result) = results.next().await {
@@ -116,26 +140,44 @@ pub fn run(options: Options) -> Result<()> {
 }
 
 async fn in_time<T>(call: impl Future<Output = kube::Result<T>>) -> Result<kube::Result<T>> {
-    tokio::time::timeout(CALL_TIMEOUT, call).await.context("the API server did not answer in time")
+    tokio::time::timeout(CALL_TIMEOUT, call)
+        .await
+        .context("the API server did not answer in time")
 }
 
-async fn check_cluster(client: &kube::Client, scopes: &[Option<&str>], dry_run: bool) -> Result<()> {
-    let core = in_time(client.list_core_api_resources("v1")).await?.map_err(|error| explain(&error))?;
+async fn check_cluster(
+    client: &kube::Client,
+    scopes: &[Option<&str>],
+    dry_run: bool,
+) -> Result<()> {
+    let core = in_time(client.list_core_api_resources("v1"))
+        .await?
+        .map_err(|error| explain(&error))?;
     ensure!(
-        core.resources.iter().any(|resource| resource.name == "pods/resize"),
+        core.resources
+            .iter()
+            .any(|resource| resource.name == "pods/resize"),
         "this cluster has no pods/resize: in-place resize needs Kubernetes 1.33 or later"
     );
-    for (scope, (verb, subresource)) in
-        scopes.iter().flat_map(|scope| [("list", ""), ("watch", ""), ("patch", "resize")].map(|need| (scope, need)))
-    {
+    for (scope, (verb, subresource)) in scopes.iter().flat_map(|scope| {
+        [("list", ""), ("watch", ""), ("patch", "resize")].map(|need| (scope, need))
+    }) {
         let attributes = json!({"verb": verb, "resource": "pods", "subresource": subresource, "namespace": scope});
         let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
         let request = http::Request::post("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews")
             .header("content-type", "application/json")
             .body(review.to_string().into_bytes())?;
-        let answer: Value = in_time(client.request(request)).await?.map_err(|error| explain(&error))?;
-        let (resource, place) =
-            (if subresource.is_empty() { "pods" } else { "pods/resize" }, scope.unwrap_or("all namespaces"));
+        let answer: Value = in_time(client.request(request))
+            .await?
+            .map_err(|error| explain(&error))?;
+        let (resource, place) = (
+            if subresource.is_empty() {
+                "pods"
+            } else {
+                "pods/resize"
+            },
+            scope.unwrap_or("all namespaces"),
+        );
         ensure!(
             answer["status"]["allowed"] == true || (dry_run && verb == "patch"),
             "RBAC forbids {verb} on {resource} in {place}: apply deploy/controller.yaml, or narrow the scope with -n"
@@ -146,7 +188,12 @@ async fn check_cluster(client: &kube::Client, scopes: &[Option<&str>], dry_run: 
 
 async fn reconcile(pod: Arc<Pod>, context: Arc<Context>) -> Result<Action, Failed> {
     let mut decision = decide(&pod, chrono::Utc::now().timestamp_millis() as f64 / 1000.0);
-    let text = decision.resizes.iter().map(describe).collect::<Vec<_>>().join("; ");
+    let text = decision
+        .resizes
+        .iter()
+        .map(describe)
+        .collect::<Vec<_>>()
+        .join("; ");
     let grows = decision.resizes.iter().any(|resize| resize.grows);
     if !decision.resizes.is_empty() && context.dry_run {
         context.once(&pod, &format!("would resize {text}"));
@@ -156,14 +203,31 @@ async fn reconcile(pod: Arc<Pod>, context: Arc<Context>) -> Result<Action, Faile
             Patch::Strategic(decision.patch(&pod)),
         );
         let counters = &context.counters;
-        match in_time(api.patch_subresource("resize", &pod.name_any(), &PatchParams::default(), &patch))
-            .await
-            .map_err(Failed)?
+        match in_time(api.patch_subresource(
+            "resize",
+            &pod.name_any(),
+            &PatchParams::default(),
+            &patch,
+        ))
+        .await
+        .map_err(Failed)?
         {
             Ok(_) => {
-                (if grows { &counters.grown } else { &counters.shrunk }).fetch_add(1, Relaxed);
+                (if grows {
+                    &counters.grown
+                } else {
+                    &counters.shrunk
+                })
+                .fetch_add(1, Relaxed);
                 log(&pod, &text);
-                context.publish(&pod, EventType::Normal, if grows { "Grown" } else { "Shrunk" }, text).await;
+                context
+                    .publish(
+                        &pod,
+                        EventType::Normal,
+                        if grows { "Grown" } else { "Shrunk" },
+                        text,
+                    )
+                    .await;
             }
             // Someone else changed the pod, perhaps another copy of this controller. The watch brings the new one.
             Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {
@@ -173,28 +237,49 @@ async fn reconcile(pod: Arc<Pod>, context: Arc<Context>) -> Result<Action, Faile
             Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 422) => {
                 counters.refusals.fetch_add(1, Relaxed);
                 decision.warning = Some(("ResizeRefused", status.message.clone()));
-                decision.look_again =
-                    Some(decision.look_again.map_or(AFTER_A_REFUSAL, |sooner| sooner.min(AFTER_A_REFUSAL)));
+                decision.look_again = Some(
+                    decision
+                        .look_again
+                        .map_or(AFTER_A_REFUSAL, |sooner| sooner.min(AFTER_A_REFUSAL)),
+                );
             }
             Err(error) => return Err(Failed(explain(&error))),
         }
     }
     if decision.warning.is_none() && (decision.resizes.is_empty() || !context.dry_run) {
-        context.said.lock().expect("no holder panics").remove(&pod.uid().unwrap_or_default());
+        context
+            .said
+            .lock()
+            .expect("no holder panics")
+            .remove(&pod.uid().unwrap_or_default());
     }
-    if let Some((reason, text)) = decision.warning.filter(|(_, text)| context.once(&pod, text) && !context.dry_run) {
-        context.publish(&pod, EventType::Warning, reason, text).await;
+    if let Some((reason, text)) = decision
+        .warning
+        .filter(|(_, text)| context.once(&pod, text) && !context.dry_run)
+    {
+        context
+            .publish(&pod, EventType::Warning, reason, text)
+            .await;
     }
     Ok(decision
         .look_again
-        .map_or_else(Action::await_change, |seconds| Action::requeue(Duration::from_secs_f64(seconds.min(3600.0)))))
+        .map_or_else(Action::await_change, |seconds| {
+            Action::requeue(Duration::from_secs_f64(seconds.min(3600.0)))
+        }))
 }
 
 fn describe(resize: &Resize) -> String {
-    let changed = Field::ALL.into_iter().filter(|field| resize.from[*field] != resize.to[*field]);
+    let changed = Field::ALL
+        .into_iter()
+        .filter(|field| resize.from[*field] != resize.to[*field]);
     let changes: Vec<String> = changed
         .map(|field| {
-            format!("{} {} to {}", field.title(), field.readable(resize.from[field]), field.readable(resize.to[field]))
+            format!(
+                "{} {} to {}",
+                field.title(),
+                field.readable(resize.from[field]),
+                field.readable(resize.to[field])
+            )
         })
         .collect();
     format!("{}: {}", resize.container, changes.join(", "))
@@ -216,7 +301,9 @@ impl Context {
         if said.len() > MAX_REMEMBERED {
             said.clear();
         }
-        let is_new = said.insert(pod.uid().unwrap_or_default(), text.to_owned()).is_none_or(|last| last != text);
+        let is_new = said
+            .insert(pod.uid().unwrap_or_default(), text.to_owned())
+            .is_none_or(|last| last != text);
         if is_new {
             log(pod, text);
         }
@@ -232,7 +319,10 @@ impl Context {
             action: "Resize".to_owned(),
             secondary: None,
         };
-        if !in_time(self.recorder.publish(&event, &pod.object_ref(&()))).await.is_ok_and(|written| written.is_ok()) {
+        if !in_time(self.recorder.publish(&event, &pod.object_ref(&())))
+            .await
+            .is_ok_and(|written| written.is_ok())
+        {
             self.counters.errors.fetch_add(1, Relaxed);
         }
     }

@@ -92,14 +92,32 @@ pub struct Running {
 }
 
 fn slim<'de, D: Deserializer<'de>>(input: D) -> Result<ObjectMeta, D::Error> {
-    let ObjectMeta { name, namespace, uid, resource_version, deletion_timestamp, mut annotations, .. } =
-        ObjectMeta::deserialize(input)?;
-    annotations.iter_mut().for_each(|annotations| annotations.retain(|key, _| key.starts_with(ANNOTATION_PREFIX)));
-    Ok(ObjectMeta { name, namespace, uid, resource_version, deletion_timestamp, annotations, ..ObjectMeta::default() })
+    let ObjectMeta {
+        name,
+        namespace,
+        uid,
+        resource_version,
+        deletion_timestamp,
+        mut annotations,
+        ..
+    } = ObjectMeta::deserialize(input)?;
+    annotations
+        .iter_mut()
+        .for_each(|annotations| annotations.retain(|key, _| key.starts_with(ANNOTATION_PREFIX)));
+    Ok(ObjectMeta {
+        name,
+        namespace,
+        uid,
+        resource_version,
+        deletion_timestamp,
+        annotations,
+        ..ObjectMeta::default()
+    })
 }
 
 fn resources<'de, D: Deserializer<'de>>(input: D) -> Result<Resources, D::Error> {
-    crate::model::json::read_resources(&Value::deserialize(input)?).map_err(serde::de::Error::custom)
+    crate::model::json::read_resources(&Value::deserialize(input)?)
+        .map_err(serde::de::Error::custom)
 }
 
 impl kube::Resource for Pod {

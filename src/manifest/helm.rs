@@ -72,7 +72,11 @@ pub fn squash(name: &str) -> String {
 }
 
 /// Finds all values. Those that are no Kubernetes object are added to `objects`.
-pub fn all(workspace: &mut Workspace, objects: &mut Vec<Object>, mappings: &[Mapping]) -> Vec<Values> {
+pub fn all(
+    workspace: &mut Workspace,
+    objects: &mut Vec<Object>,
+    mappings: &[Mapping],
+) -> Vec<Values> {
     let mut found = Vec::new();
     for index in 0..objects.len() {
         match objects[index].kind.as_str() {
@@ -83,11 +87,19 @@ pub fn all(workspace: &mut Workspace, objects: &mut Vec<Object>, mappings: &[Map
             _ => {}
         }
     }
-    let mapped: HashSet<usize> = mappings.iter().filter_map(|mapping| workspace.load(&mapping.file)).collect();
+    let mapped: HashSet<usize> = mappings
+        .iter()
+        .filter_map(|mapping| workspace.load(&mapping.file))
+        .collect();
     for index in 0..workspace.files.len() {
         let (file, place) = (&workspace.files[index], Place::root(index, 0));
         let value = workspace.get(&place);
-        let is_named_so = file.path.to_string_lossy().rsplit('/').take(2).any(|part| part.contains("values"));
+        let is_named_so = file
+            .path
+            .to_string_lossy()
+            .rsplit('/')
+            .take(2)
+            .any(|part| part.contains("values"));
         let could_be = file.under.is_some()
             && file.parent.is_none()
             && file.count() == 1
@@ -95,24 +107,41 @@ pub fn all(workspace: &mut Workspace, objects: &mut Vec<Object>, mappings: &[Map
             && value.get("apiVersion").is_none();
         // A subchart is vendored, and its parent's values beat its own.
         let is_subchart = || {
-            file.path
-                .ancestors()
-                .nth(2)
-                .is_some_and(|folder| folder.ends_with("charts") && folder.with_file_name("Chart.yaml").is_file())
+            file.path.ancestors().nth(2).is_some_and(|folder| {
+                folder.ends_with("charts") && folder.with_file_name("Chart.yaml").is_file()
+            })
         };
-        if could_be && ((is_named_so && !is_subchart()) || mapped.contains(&index)) && !is_kustomization(&file.path) {
+        if could_be
+            && ((is_named_so && !is_subchart()) || mapped.contains(&index))
+            && !is_kustomization(&file.path)
+        {
             objects.push(Object::new(place, value));
             found.push(values_file(workspace, objects, index));
         } else if is_kustomization(&file.path) && file.under.is_some() {
-            for (position, chart) in
-                list(&value["helmCharts"]).iter().enumerate().filter(|(_, chart)| chart["valuesInline"].is_object())
+            for (position, chart) in list(&value["helmCharts"])
+                .iter()
+                .enumerate()
+                .filter(|(_, chart)| chart["valuesInline"].is_object())
             {
-                objects.push(Object::new(place.at(&format!("/helmCharts/{position}")), chart));
-                let (name, namespace) = (text(&chart["name"]), text(&chart["namespace"]).or(text(&value["namespace"])));
+                objects.push(Object::new(
+                    place.at(&format!("/helmCharts/{position}")),
+                    chart,
+                ));
+                let (name, namespace) = (
+                    text(&chart["name"]),
+                    text(&chart["namespace"]).or(text(&value["namespace"])),
+                );
                 let release = text(&chart["releaseName"]).or(name.clone());
                 found.push(Values {
                     namespace,
-                    ..Values::new(workspace, objects, objects.len() - 1, Path::dotted("valuesInline"), release, name)
+                    ..Values::new(
+                        workspace,
+                        objects,
+                        objects.len() - 1,
+                        Path::dotted("valuesInline"),
+                        release,
+                        name,
+                    )
                 });
             }
         }
@@ -124,18 +153,32 @@ pub fn all(workspace: &mut Workspace, objects: &mut Vec<Object>, mappings: &[Map
 /// A release of a chart in the tree builds on that chart's values, which are then not any one workload's.
 fn link_local_charts(workspace: &Workspace, objects: &[Object], all: &mut [Values]) {
     let mut charts: HashMap<String, Vec<(usize, bool)>> = HashMap::new();
-    for (index, values) in all.iter().enumerate().filter(|(_, values)| values.defaults == Defaults::None) {
-        charts.entry(values.chart.clone().unwrap_or_default()).or_default().push((index, values.has_variants));
+    for (index, values) in all
+        .iter()
+        .enumerate()
+        .filter(|(_, values)| values.defaults == Defaults::None)
+    {
+        charts
+            .entry(values.chart.clone().unwrap_or_default())
+            .or_default()
+            .push((index, values.has_variants));
     }
     for release in 0..all.len() {
-        let own =
-            all[release].chart.as_ref().filter(|_| all[release].release.is_some()).and_then(|chart| charts.get(chart));
-        let Some(&[(chart, has_other_files)]) = own.map(Vec::as_slice) else { continue };
+        let own = all[release]
+            .chart
+            .as_ref()
+            .filter(|_| all[release].release.is_some())
+            .and_then(|chart| charts.get(chart));
+        let Some(&[(chart, has_other_files)]) = own.map(Vec::as_slice) else {
+            continue;
+        };
         all[chart].has_variants = true;
         // Which of several values files a release takes is not followed.
         if !has_other_files {
-            let (defaults, subcharts) =
-                (objects[all[chart].object].layers[0].place.clone(), all[chart].subcharts.clone());
+            let (defaults, subcharts) = (
+                objects[all[chart].object].layers[0].place.clone(),
+                all[chart].subcharts.clone(),
+            );
             all[release].build_on(workspace, defaults);
             all[release].subcharts = subcharts;
         }
@@ -153,9 +196,18 @@ impl Values {
     ) -> Self {
         let value = objects[object].value(workspace);
         let values = root.of(&value);
-        let chart = chart.map(|chart| chart.trim_end_matches('/').rsplit('/').next().unwrap_or_default().to_owned());
+        let chart = chart.map(|chart| {
+            chart
+                .trim_end_matches('/')
+                .rsplit('/')
+                .next()
+                .unwrap_or_default()
+                .to_owned()
+        });
         let joined = release.iter().flat_map(|release| {
-            text(&values["nameOverride"]).or(chart.clone()).map(|name| format!("{release}-{name}"))
+            text(&values["nameOverride"])
+                .or(chart.clone())
+                .map(|name| format!("{release}-{name}"))
         });
         let prefixes = text(&values["fullnameOverride"])
             .into_iter()
@@ -182,23 +234,43 @@ impl Values {
 
     /// Takes a chart's own values as the defaults. These can then set a block that so far only those have.
     fn build_on(&mut self, workspace: &Workspace, defaults: Place) {
-        let (known, mut inherited) =
-            (HashSet::<Path>::from_iter(self.blocks.iter().map(|block| block.path.clone())), Vec::new());
-        find_blocks(workspace.get(&defaults), &mut Path::default(), &mut inherited);
-        self.blocks.extend(inherited.into_iter().filter(|block| !known.contains(&block.path)));
+        let (known, mut inherited) = (
+            HashSet::<Path>::from_iter(self.blocks.iter().map(|block| block.path.clone())),
+            Vec::new(),
+        );
+        find_blocks(
+            workspace.get(&defaults),
+            &mut Path::default(),
+            &mut inherited,
+        );
+        self.blocks.extend(
+            inherited
+                .into_iter()
+                .filter(|block| !known.contains(&block.path)),
+        );
         self.defaults = Defaults::At(defaults);
     }
 
     /// What the workload's name says beyond the release's or the chart's, and whether that reading is a guess.
     pub fn components(&self, workload: &str) -> Vec<(String, bool)> {
         let is_rest = |rest: &&str| rest.is_empty() || rest.starts_with('-');
-        let after = self.prefixes.iter().filter_map(|prefix| workload.strip_prefix(prefix.as_str())).filter(is_rest);
+        let after = self
+            .prefixes
+            .iter()
+            .filter_map(|prefix| workload.strip_prefix(prefix.as_str()))
+            .filter(is_rest);
         let mut components: Vec<(String, bool)> = after.map(|rest| (squash(rest), false)).collect();
         if self.release.is_none() {
             // The release's name is not known here: it may be anything before the chart's, or play no part.
-            let after_chart = self.chart.iter().filter_map(|chart| Some(workload.rsplit_once(&format!("-{chart}"))?.1));
+            let after_chart = self
+                .chart
+                .iter()
+                .filter_map(|chart| Some(workload.rsplit_once(&format!("-{chart}"))?.1));
             components.extend(
-                after_chart.filter(is_rest).map(|rest| (squash(rest), true)).chain([(squash(workload), false)]),
+                after_chart
+                    .filter(is_rest)
+                    .map(|rest| (squash(rest), true))
+                    .chain([(squash(workload), false)]),
             );
         }
         components
@@ -207,13 +279,20 @@ impl Values {
 
 impl Block {
     /// Whether it is plainly this container's. All names are squashed; `is_main` says that it is the only or main one.
-    pub fn describes(&self, component: &str, workload: &str, container: &str, is_main: bool) -> bool {
+    pub fn describes(
+        &self,
+        component: &str,
+        workload: &str,
+        container: &str,
+        is_main: bool,
+    ) -> bool {
         match &self.names[..] {
             [] => component.is_empty() && is_main,
             [key] if component.is_empty() => key == container || (key == workload && is_main),
             [key] => (key == component || self.own_name.as_deref() == Some(component)) && is_main,
             [first, second] => {
-                (first == component || (component.is_empty() && first == workload)) && second == container
+                (first == component || (component.is_empty() && first == workload))
+                    && second == container
             }
             _ => false,
         }
@@ -222,12 +301,21 @@ impl Block {
 
 /// A `resources` key that holds requests and limits, or nothing yet.
 fn find_blocks(value: &Value, path: &mut Path, blocks: &mut Vec<Block>) {
-    const FILLERS: [&str; 6] = ["controllers", "containers", "initcontainers", "main", "deployment", "statefulset"];
+    const FILLERS: [&str; 6] = [
+        "controllers",
+        "containers",
+        "initcontainers",
+        "main",
+        "deployment",
+        "statefulset",
+    ];
     for (key, inner) in value.as_object().into_iter().flatten() {
         path.0.push(Step::Key(key.clone()));
-        let is_block = inner
-            .as_object()
-            .is_some_and(|block| block.keys().all(|key| ["requests", "limits", "claims"].contains(&key.as_str())));
+        let is_block = inner.as_object().is_some_and(|block| {
+            block
+                .keys()
+                .all(|key| ["requests", "limits", "claims"].contains(&key.as_str()))
+        });
         let is_volume = !inner["requests"]["storage"].is_null();
         if key == "resources" && (is_block || inner.is_null()) && !is_volume {
             let above = path.parent().to_string();
@@ -236,7 +324,11 @@ fn find_blocks(value: &Value, path: &mut Path, blocks: &mut Vec<Block>) {
                 .map(squash)
                 .filter(|key| !key.is_empty() && !FILLERS.contains(&key.as_str()))
                 .collect();
-            blocks.push(Block { path: path.clone(), names, own_name: text(&value["name"]).map(|name| squash(&name)) });
+            blocks.push(Block {
+                path: path.clone(),
+                names,
+                own_name: text(&value["name"]).map(|name| squash(&name)),
+            });
         } else {
             find_blocks(inner, path, blocks);
         }
@@ -247,20 +339,41 @@ fn find_blocks(value: &Value, path: &mut Path, blocks: &mut Vec<Block>) {
 fn flux(workspace: &Workspace, objects: &mut [Object], index: usize) -> Values {
     let rendering = objects[index].value(workspace)["spec"]["postRenderers"].to_string();
     if rendering.contains("requests") || rendering.contains("limits") {
-        objects[index].opaque =
-            Some("its postRenderers set resources, and beat any values: edit it by hand".to_owned());
+        objects[index].opaque = Some(
+            "its postRenderers set resources, and beat any values: edit it by hand".to_owned(),
+        );
     }
     let (object, value) = (&objects[index], objects[index].value(workspace));
     let (spec, target) = (&value["spec"], text(&value["spec"]["targetNamespace"]));
-    let name = text(&spec["releaseName"])
-        .unwrap_or_else(|| target.iter().chain([&object.name]).cloned().collect::<Vec<_>>().join("-"));
+    let name = text(&spec["releaseName"]).unwrap_or_else(|| {
+        target
+            .iter()
+            .chain([&object.name])
+            .cloned()
+            .collect::<Vec<_>>()
+            .join("-")
+    });
     let chart = text(&spec["chart"]["spec"]["chart"]).or(text(&spec["chartRef"]["name"]));
-    let values = Values::new(workspace, objects, index, Path::dotted("spec.values"), Some(name), chart);
-    Values { namespace: target.or(object.namespace.clone()), release: Some(object.name.clone()), ..values }
+    let values = Values::new(
+        workspace,
+        objects,
+        index,
+        Path::dotted("spec.values"),
+        Some(name),
+        chart,
+    );
+    Values {
+        namespace: target.or(object.namespace.clone()),
+        release: Some(object.name.clone()),
+        ..values
+    }
 }
 
 fn argo(workspace: &Workspace, objects: &mut Vec<Object>, index: usize) -> Vec<Values> {
-    let (application, value) = (objects[index].clone(), objects[index].value(workspace).into_owned());
+    let (application, value) = (
+        objects[index].clone(),
+        objects[index].value(workspace).into_owned(),
+    );
     let several = (0..list(&value["spec"]["sources"]).len())
         .map(|position| Path::dotted("spec.sources").then(Step::Index(position)));
     let mut found = Vec::new();
@@ -271,11 +384,18 @@ fn argo(workspace: &Workspace, objects: &mut Vec<Object>, index: usize) -> Vec<V
         }
         // `valuesObject` replaces `values` when both are there.
         let string = workspace
-            .inside(&application.layers[0].place.at(&path.join("helm.values").pointer(&value)))
+            .inside(
+                &application.layers[0]
+                    .place
+                    .at(&path.join("helm.values").pointer(&value)),
+            )
             .filter(|_| !helm["valuesObject"].is_object());
         let (mut object, mut root) = (application.clone(), path.join("helm.valuesObject"));
         if let Some(file) = string {
-            (object, root) = (Object::new(Place::root(file, 0), &Value::Null), Path::default());
+            (object, root) = (
+                Object::new(Place::root(file, 0), &Value::Null),
+                Path::default(),
+            );
             let is_editable = application.layers.len() == 1
                 && application.owns(workspace, &application.layers[0])
                 && workspace.files[file].refusal.is_none();
@@ -284,9 +404,14 @@ fn argo(workspace: &Workspace, objects: &mut Vec<Object>, index: usize) -> Vec<V
                     .to_owned()
             });
         }
-        if list(&helm["parameters"]).iter().any(|parameter| word(&parameter["name"]).contains("resources.")) {
-            object.opaque =
-                Some("helm.parameters set resources, and beat any values: move them to valuesObject".to_owned());
+        if list(&helm["parameters"])
+            .iter()
+            .any(|parameter| word(&parameter["name"]).contains("resources."))
+        {
+            object.opaque = Some(
+                "helm.parameters set resources, and beat any values: move them to valuesObject"
+                    .to_owned(),
+            );
         }
         objects.push(object);
         let name = text(&helm["releaseName"]).unwrap_or(application.name.clone());
@@ -309,7 +434,11 @@ fn argo(workspace: &Workspace, objects: &mut Vec<Object>, index: usize) -> Vec<V
 
 fn values_file(workspace: &mut Workspace, objects: &mut Vec<Object>, file: usize) -> Values {
     let path = workspace.files[file].path.clone();
-    let chart_folder = path.ancestors().skip(1).take(2).find(|folder| folder.join("Chart.yaml").is_file());
+    let chart_folder = path
+        .ancestors()
+        .skip(1)
+        .take(2)
+        .find(|folder| folder.join("Chart.yaml").is_file());
     let manifest = chart_folder.and_then(|folder| workspace.load(&folder.join("Chart.yaml")));
     let manifest = manifest.map_or_default(|file| workspace.get(&Place::root(file, 0)).clone());
     let chart = text(&manifest["name"]);
@@ -320,18 +449,37 @@ fn values_file(workspace: &mut Workspace, objects: &mut Vec<Object>, file: usize
         .split_once("values")
         .map(|(name, _)| name.trim_end_matches(['-', '.', '_']).to_owned())
         .filter(|name| !name.is_empty());
-    let name =
-        chart.or(named).or(path.parent().and_then(|folder| Some(folder.file_name()?.to_string_lossy().into_owned())));
-    let mut values = Values::new(workspace, objects, objects.len() - 1, Path::default(), None, name.clone());
+    let name = chart.or(named).or(path
+        .parent()
+        .and_then(|folder| Some(folder.file_name()?.to_string_lossy().into_owned())));
+    let mut values = Values::new(
+        workspace,
+        objects,
+        objects.len() - 1,
+        Path::default(),
+        None,
+        name.clone(),
+    );
     values.prefixes.extend(name);
-    values.subcharts =
-        list(&manifest["dependencies"]).iter().filter_map(|own| text(&own["alias"]).or(text(&own["name"]))).collect();
+    values.subcharts = list(&manifest["dependencies"])
+        .iter()
+        .filter_map(|own| text(&own["alias"]).or(text(&own["name"])))
+        .collect();
     let root = Place::root(file, 0);
-    for (key, part) in workspace.get(&root).as_object().into_iter().flatten().filter(|(_, part)| part.is_object()) {
+    for (key, part) in workspace
+        .get(&root)
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, part)| part.is_object())
+    {
         values.parts.insert(key.clone(), objects.len());
         objects.push(Object {
             opaque: objects[values.object].opaque.clone(),
-            ..Object::new(root.at(&Path::default().key(key).pointer(part)), &Value::Null)
+            ..Object::new(
+                root.at(&Path::default().key(key).pointer(part)),
+                &Value::Null,
+            )
         });
     }
     match (own, chart_folder) {
@@ -342,8 +490,10 @@ fn values_file(workspace: &mut Workspace, objects: &mut Vec<Object>, file: usize
                 .flatten()
                 .flatten()
                 .map(|entry| entry.file_name().to_string_lossy().into_owned());
-            values.has_variants =
-                siblings.filter(|name| name.contains("values") && !name.ends_with(".json")).count() > 1;
+            values.has_variants = siblings
+                .filter(|name| name.contains("values") && !name.ends_with(".json"))
+                .count()
+                > 1;
         }
         (Some(own), _) => values.build_on(workspace, Place::root(own, 0)),
         _ => {}

@@ -39,18 +39,31 @@ pub fn sources<'a>(workspace: &'a Workspace, objects: &[Object]) -> Vec<Source<'
 pub fn locate(workspace: &Workspace, object: &Object, pointer: &Pointer) -> Location {
     let value = object.value(workspace);
     let path = match pointer {
-        Pointer::Keys(keys) => {
-            Path(keys.iter().map(|key| key.parse().map_or_else(|_| Step::Key(key.clone()), Step::Index)).collect())
-        }
-        Pointer::Bound { per_pod, keys, resource } => {
+        Pointer::Keys(keys) => Path(
+            keys.iter()
+                .map(|key| {
+                    key.parse()
+                        .map_or_else(|_| Step::Key(key.clone()), Step::Index)
+                })
+                .collect(),
+        ),
+        Pointer::Bound {
+            per_pod,
+            keys,
+            resource,
+        } => {
             let items = list(&value["spec"]["limits"])
                 .iter()
                 .enumerate()
                 .filter(|(_, item)| (item["type"] == "Pod") == *per_pod);
             let mut paths = items.flat_map(|(index, _)| {
-                keys.iter().map(move |key| Path::dotted(&format!("spec.limits.{index}.{key}.{}", resource.name())))
+                keys.iter().map(move |key| {
+                    Path::dotted(&format!("spec.limits.{index}.{key}.{}", resource.name()))
+                })
             });
-            paths.find(|path| path.find(&value).is_some()).unwrap_or_default()
+            paths
+                .find(|path| path.find(&value).is_some())
+                .unwrap_or_default()
         }
     };
     object.locate(workspace, &path)
@@ -62,21 +75,25 @@ fn pods(setting: &Value, replicas: f64, round: fn(f64) -> f64) -> f64 {
     written
         .strip_suffix('%')
         .map_or(written.parse().ok(), |percent| {
-            percent.parse().ok().map(|percent: f64| round(replicas * percent / 100.0))
+            percent
+                .parse()
+                .ok()
+                .map(|percent: f64| round(replicas * percent / 100.0))
         })
         .unwrap_or(0.0)
 }
 
 /// From manifests where there are any, otherwise from metrics. Metrics know the replicas better.
 pub fn footprints(sources: &[Source], from_files: usize, advised: &[Advice]) -> Vec<Footprint> {
-    let mut found: indexmap::IndexMap<(Option<String>, String, String), Footprint> = Default::default();
+    let mut found: indexmap::IndexMap<(Option<String>, String, String), Footprint> =
+        Default::default();
     for (index, source) in sources
         .iter()
         .enumerate()
         .filter(|(_, source)| matches!(source.kind(), "Deployment" | "StatefulSet" | "Rollout"))
     {
-        let Some((template, booting)) =
-            Template::of(&source.value).and_then(|template| template.shape().ok().map(|shape| (template, shape)))
+        let Some((template, booting)) = Template::of(&source.value)
+            .and_then(|template| template.shape().ok().map(|shape| (template, shape)))
         else {
             continue;
         };
@@ -89,13 +106,25 @@ pub fn footprints(sources: &[Source], from_files: usize, advised: &[Advice]) -> 
         let measured = advised.iter().find(|advice| {
             advice.workload == source.name
                 && advice.kind == source.kind()
-                && source.namespace.as_ref().is_none_or(|own| *own == advice.namespace)
+                && source
+                    .namespace
+                    .as_ref()
+                    .is_none_or(|own| *own == advice.namespace)
         });
-        let (spec, namespace) =
-            (&source.value["spec"], source.namespace.clone().or(measured.map(|advice| advice.namespace.clone())));
-        let replicas =
-            measured.map(|advice| advice.replicas.into()).or(amount(&spec["replicas"]).ok().flatten()).unwrap_or(1.0);
-        let rolling = spec["strategy"].get("canary").unwrap_or(&spec["strategy"]["rollingUpdate"]);
+        let (spec, namespace) = (
+            &source.value["spec"],
+            source
+                .namespace
+                .clone()
+                .or(measured.map(|advice| advice.namespace.clone())),
+        );
+        let replicas = measured
+            .map(|advice| advice.replicas.into())
+            .or(amount(&spec["replicas"]).ok().flatten())
+            .unwrap_or(1.0);
+        let rolling = spec["strategy"]
+            .get("canary")
+            .unwrap_or(&spec["strategy"]["rollingUpdate"]);
         let (surge, unavailable) = match (source.kind(), word(&spec["strategy"]["type"])) {
             ("StatefulSet", _) => (0.0, replicas.min(1.0)),
             (_, "Recreate") => (0.0, replicas),
@@ -106,35 +135,50 @@ pub fn footprints(sources: &[Source], from_files: usize, advised: &[Advice]) -> 
             ),
         };
         let (kind, name) = (source.kind().to_owned(), source.name.clone());
-        found.entry((namespace.clone(), kind.clone(), name.clone())).or_insert(Footprint {
-            origin: (index < from_files).then_some(index),
-            namespace,
-            kind,
-            name,
-            replicas,
-            surge,
-            unavailable,
-            steady,
-            booting,
-        });
+        found
+            .entry((namespace.clone(), kind.clone(), name.clone()))
+            .or_insert(Footprint {
+                origin: (index < from_files).then_some(index),
+                namespace,
+                kind,
+                name,
+                replicas,
+                surge,
+                unavailable,
+                steady,
+                booting,
+            });
     }
     for containers in by_workload(advised.iter().filter(|advice| advice.replicas > 0)) {
-        let Advice { namespace, kind, workload, replicas, max_surge, .. } = containers[0];
+        let Advice {
+            namespace,
+            kind,
+            workload,
+            replicas,
+            max_surge,
+            ..
+        } = containers[0];
         let shape = |resources: fn(&Advice) -> Resources| {
-            PodShape::of(containers.iter().map(|advice| (advice.role, resources(advice))))
+            PodShape::of(
+                containers
+                    .iter()
+                    .map(|advice| (advice.role, resources(advice))),
+            )
         };
         let (replicas, surge) = (f64::from(*replicas), f64::from(*max_surge));
-        found.entry((Some(namespace.clone()), kind.clone(), workload.clone())).or_insert_with(|| Footprint {
-            origin: None,
-            namespace: Some(namespace.clone()),
-            kind: kind.clone(),
-            name: workload.clone(),
-            replicas,
-            surge,
-            unavailable: crate::policy::headroom::usual_unavailable(replicas, surge),
-            steady: shape(Advice::held),
-            booting: shape(|advice| advice.current),
-        });
+        found
+            .entry((Some(namespace.clone()), kind.clone(), workload.clone()))
+            .or_insert_with(|| Footprint {
+                origin: None,
+                namespace: Some(namespace.clone()),
+                kind: kind.clone(),
+                name: workload.clone(),
+                replicas,
+                surge,
+                unavailable: crate::policy::headroom::usual_unavailable(replicas, surge),
+                steady: shape(Advice::held),
+                booting: shape(|advice| advice.current),
+            });
     }
     found.into_values().collect()
 }
@@ -142,18 +186,33 @@ pub fn footprints(sources: &[Source], from_files: usize, advised: &[Advice]) -> 
 /// Probes that a measured boot would not get through, and a budget for slow boots whose manifest is unknown.
 pub fn probes(sources: &[Source], from_files: usize, advised: &[Advice]) -> Vec<AuditFinding> {
     let mut by_name: HashMap<(&str, &str), Vec<(usize, &Source)>> = HashMap::new();
-    sources
-        .iter()
-        .enumerate()
-        .for_each(|(index, source)| by_name.entry((source.kind(), &source.name)).or_default().push((index, source)));
+    sources.iter().enumerate().for_each(|(index, source)| {
+        by_name
+            .entry((source.kind(), &source.name))
+            .or_default()
+            .push((index, source))
+    });
     let finding = |advice: &Advice| {
-        let startup = advice.startup.filter(|_| !advice.one_phase && advice.steady.is_some())?;
-        let mut known = by_name.get(&(advice.kind.as_str(), advice.workload.as_str())).into_iter().flatten();
-        let (object, new) = (format!("{} {}", advice.kind, advice.workload_path()), AuditFinding::new);
-        let Some((index, source)) =
-            known.find(|(_, source)| source.namespace.as_ref().is_none_or(|own| *own == advice.namespace))
-        else {
-            let slowest = startup.slowest_ready_seconds.filter(|seconds| *seconds > 30.0)?;
+        let startup = advice
+            .startup
+            .filter(|_| !advice.one_phase && advice.steady.is_some())?;
+        let mut known = by_name
+            .get(&(advice.kind.as_str(), advice.workload.as_str()))
+            .into_iter()
+            .flatten();
+        let (object, new) = (
+            format!("{} {}", advice.kind, advice.workload_path()),
+            AuditFinding::new,
+        );
+        let Some((index, source)) = known.find(|(_, source)| {
+            source
+                .namespace
+                .as_ref()
+                .is_none_or(|own| *own == advice.namespace)
+        }) else {
+            let slowest = startup
+                .slowest_ready_seconds
+                .filter(|seconds| *seconds > 30.0)?;
             let message = format!(
                 "{} took up to {} to turn Ready, which default probe settings do not allow.",
                 advice.path(),
@@ -164,7 +223,10 @@ pub fn probes(sources: &[Source], from_files: usize, advised: &[Advice]) -> Vec<
                 Severity::Info,
                 object,
                 message,
-                format!("Check that its startupProbe allows at least {}.", readable_duration(PROBE_MARGIN * slowest)),
+                format!(
+                    "Check that its startupProbe allows at least {}.",
+                    readable_duration(PROBE_MARGIN * slowest)
+                ),
             ));
         };
         let container = Template::of(&source.value)?
@@ -173,13 +235,18 @@ pub fn probes(sources: &[Source], from_files: usize, advised: &[Advice]) -> Vec<
             .find(|container| container.name == advice.container)?;
         let probe = BootProbe::of(container.value)?;
         // Warm-up that goes on after a real readiness check has passed trips no probe.
-        let is_checked = container.value["readinessProbe"].is_object() || probe.key == "startupProbe";
+        let is_checked =
+            container.value["readinessProbe"].is_object() || probe.key == "startupProbe";
         let slowest = startup
             .slowest_ready_seconds
             .filter(|_| is_checked)
             .or(startup.slowest_seconds)
             .filter(|slowest| PROBE_MARGIN * slowest > probe.budget())?;
-        let id = if probe.key == "startupProbe" { FindingId::StartupProbeTight } else { FindingId::LivenessKillsBoot };
+        let id = if probe.key == "startupProbe" {
+            FindingId::StartupProbeTight
+        } else {
+            FindingId::LivenessKillsBoot
+        };
         let message = format!(
             "The slowest boot of {} took {}, and its {} kills it after {}.",
             advice.path(),
@@ -187,10 +254,22 @@ pub fn probes(sources: &[Source], from_files: usize, advised: &[Advice]) -> Vec<
             probe.key,
             readable_duration(probe.budget())
         );
-        let pointer = Pointer::dotted(&container.path.key(probe.key).pointer(&source.value).replace('/', "."));
+        let pointer = Pointer::dotted(
+            &container
+                .path
+                .key(probe.key)
+                .pointer(&source.value)
+                .replace('/', "."),
+        );
         Some(AuditFinding {
             origin: (*index < from_files).then_some((*index, pointer)),
-            ..new(id, Severity::Warning, object, message, probe.remedy(PROBE_MARGIN * slowest))
+            ..new(
+                id,
+                Severity::Warning,
+                object,
+                message,
+                probe.remedy(PROBE_MARGIN * slowest),
+            )
         })
     };
     advised.iter().filter_map(finding).collect()
@@ -200,11 +279,15 @@ pub fn probes(sources: &[Source], from_files: usize, advised: &[Advice]) -> Vec<
 pub fn crowding(advice: &Advice, starts: &[Start]) -> Option<AuditFinding> {
     let mut heavy: Vec<&Start> = starts
         .iter()
-        .filter(|start| start.cpu_seconds >= Some(HEAVY_BOOT) && start.node.is_some() && !advice.one_phase)
+        .filter(|start| {
+            start.cpu_seconds >= Some(HEAVY_BOOT) && start.node.is_some() && !advice.one_phase
+        })
         .collect();
     heavy.sort_by(|a, b| a.node.cmp(&b.node).then(a.time.total_cmp(&b.time)));
     let together = heavy
-        .chunk_by(|a, b| a.node == b.node && a.pod != b.pod && b.time < a.time + a.seconds.unwrap_or(0.0) / 2.0)
+        .chunk_by(|a, b| {
+            a.node == b.node && a.pod != b.pod && b.time < a.time + a.seconds.unwrap_or(0.0) / 2.0
+        })
         .max_by_key(|group| group.len())
         .filter(|group| group.len() > 1)?;
     let work: f64 = together.iter().filter_map(|start| start.cpu_seconds).sum();
@@ -224,26 +307,53 @@ pub fn crowding(advice: &Advice, starts: &[Start]) -> Option<AuditFinding> {
     ))
 }
 
-pub fn helm_defaults(workspace: &Workspace, objects: &[Object], values: &Values) -> Vec<AuditFinding> {
+pub fn helm_defaults(
+    workspace: &Workspace,
+    objects: &[Object],
+    values: &Values,
+) -> Vec<AuditFinding> {
     let value = objects[values.object].value(workspace);
     let finding = |block: &Path| {
         let path = Path([&values.root.0[..], &block.0].concat());
         let cores = read_resources(path.of(&value)).ok()?.cpu_limit_cores?;
-        let object = format!("Helm values {}", values.release.clone().or(values.chart.clone()).unwrap_or_default());
+        let object = format!(
+            "Helm values {}",
+            values
+                .release
+                .clone()
+                .or(values.chart.clone())
+                .unwrap_or_default()
+        );
         let message = format!(
             "{object} set a CPU limit of {} at {block}, which every release gets unless it says otherwise.",
             Resource::Cpu.readable(cores)
         );
         let origin = Some((
             values.object,
-            Pointer::Keys(path.join("limits.cpu").0.iter().map(|step| Path(vec![step.clone()]).to_string()).collect()),
+            Pointer::Keys(
+                path.join("limits.cpu")
+                    .0
+                    .iter()
+                    .map(|step| Path(vec![step.clone()]).to_string())
+                    .collect(),
+            ),
         ));
         let step = "Let bootfit patch --remove-cpu-limits take it out once no policy demands one.";
         Some(AuditFinding {
             origin,
             assumes: Some(Phase::Steady),
-            ..AuditFinding::new(FindingId::HelmDefaultCpuLimit, Severity::Info, object, message, step)
+            ..AuditFinding::new(
+                FindingId::HelmDefaultCpuLimit,
+                Severity::Info,
+                object,
+                message,
+                step,
+            )
         })
     };
-    values.blocks.iter().filter_map(|block| finding(&block.path)).collect()
+    values
+        .blocks
+        .iter()
+        .filter_map(|block| finding(&block.path))
+        .collect()
 }

@@ -28,9 +28,22 @@ struct Builder<'a> {
 pub fn objects(workspace: &mut Workspace) -> Vec<Object> {
     let given = workspace.files.len();
     let (roots, sees_all_overlays) = roots(workspace);
-    let mut builder = Builder { workspace, used: HashSet::new(), builds: HashMap::new(), budget: MAX_BUILDS };
-    let mut objects: Vec<Object> = roots.into_iter().flat_map(|root| builder.build(root, Vec::new(), 0)).collect();
-    let Builder { workspace, used, builds, .. } = builder;
+    let mut builder = Builder {
+        workspace,
+        used: HashSet::new(),
+        builds: HashMap::new(),
+        budget: MAX_BUILDS,
+    };
+    let mut objects: Vec<Object> = roots
+        .into_iter()
+        .flat_map(|root| builder.build(root, Vec::new(), 0))
+        .collect();
+    let Builder {
+        workspace,
+        used,
+        builds,
+        ..
+    } = builder;
 
     let mut users: HashMap<Place, usize> = HashMap::new();
     objects
@@ -42,24 +55,30 @@ pub fn objects(workspace: &mut Workspace) -> Vec<Object> {
         let top = object.stages.last().and_then(|stage| under(stage.file));
         // Given a base and one overlay by name, outside a repository, there may be other overlays unseen.
         let may_have_other_users = |file| !sees_all_overlays && under(file) != top;
-        object
-            .layers
-            .iter_mut()
-            .for_each(|layer| layer.shared = users[&layer.place] > 1 || may_have_other_users(layer.place.file));
-        object
-            .stages
-            .iter_mut()
-            .for_each(|stage| stage.shared = builds[&stage.file] > 1 || may_have_other_users(stage.file));
+        object.layers.iter_mut().for_each(|layer| {
+            layer.shared = users[&layer.place] > 1 || may_have_other_users(layer.place.file)
+        });
+        object.stages.iter_mut().for_each(|stage| {
+            stage.shared = builds[&stage.file] > 1 || may_have_other_users(stage.file)
+        });
     }
     let is_given = |file: usize| workspace.files[file].under.is_some();
     // Overlays outside the given paths count as users, and stand in only where no given one deploys the object.
     let deployed: HashSet<Place> = objects
         .iter()
-        .filter(|object| object.stages.last().is_some_and(|stage| is_given(stage.file)))
+        .filter(|object| {
+            object
+                .stages
+                .last()
+                .is_some_and(|stage| is_given(stage.file))
+        })
         .map(|object| object.layers[0].place.clone())
         .collect();
     objects.retain(|object| {
-        let is_own = object.stages.last().is_some_and(|stage| is_given(stage.file));
+        let is_own = object
+            .stages
+            .last()
+            .is_some_and(|stage| is_given(stage.file));
         is_own
             || (!deployed.contains(&object.layers[0].place)
                 && object.layers.iter().any(|layer| is_given(layer.place.file)))
@@ -77,23 +96,37 @@ pub fn objects(workspace: &mut Workspace) -> Vec<Object> {
 /// Flux and Argo CD can deploy one folder to several namespaces, and an edit for one would reach them all.
 fn mark_deployed_twice(workspace: &Workspace, objects: &mut [Object]) {
     let mut namespaces: HashMap<PathBuf, HashSet<String>> = HashMap::new();
-    for object in objects.iter().filter(|object| matches!(object.kind.as_str(), "Kustomization" | "Application")) {
+    for object in objects
+        .iter()
+        .filter(|object| matches!(object.kind.as_str(), "Kustomization" | "Application"))
+    {
         let spec = &object.value(workspace)["spec"];
         let path = text(&spec["path"]).or(text(&spec["source"]["path"]));
         if let Some((path, namespace)) =
             path.zip(text(&spec["targetNamespace"]).or(text(&spec["destination"]["namespace"])))
         {
-            namespaces.entry(path.trim_start_matches("./").into()).or_default().insert(namespace);
+            namespaces
+                .entry(path.trim_start_matches("./").into())
+                .or_default()
+                .insert(namespace);
         }
     }
     namespaces.retain(|path, namespaces| namespaces.len() > 1 && path.file_name().is_some());
     for object in objects.iter_mut().filter(|_| !namespaces.is_empty()) {
-        let home = folder(workspace, object.stages.last().map_or(object.layers[0].place.file, |stage| stage.file));
+        let home = folder(
+            workspace,
+            object
+                .stages
+                .last()
+                .map_or(object.layers[0].place.file, |stage| stage.file),
+        );
         let mut parts = home.components();
         let mut endings = std::iter::from_fn(|| parts.next().map(|_| parts.as_path().to_owned()));
         if endings.any(|ending| namespaces.contains_key(&ending)) {
-            object.opaque =
-                Some("Flux or Argo CD deploys its folder to several namespaces: give each an overlay".to_owned());
+            object.opaque = Some(
+                "Flux or Argo CD deploys its folder to several namespaces: give each an overlay"
+                    .to_owned(),
+            );
         }
     }
 }
@@ -103,28 +136,48 @@ fn roots(workspace: &mut Workspace) -> (Vec<usize>, bool) {
     let repositories: Vec<Option<PathBuf>> = workspace
         .roots
         .iter()
-        .map(|root| root.ancestors().find(|folder| folder.join(".git").exists()).map(Path::to_owned))
+        .map(|root| {
+            root.ancestors()
+                .find(|folder| folder.join(".git").exists())
+                .map(Path::to_owned)
+        })
         .collect();
-    for repository in repositories.iter().flatten().collect::<indexmap::IndexSet<_>>() {
+    for repository in repositories
+        .iter()
+        .flatten()
+        .collect::<indexmap::IndexSet<_>>()
+    {
         if workspace.root_of(repository).is_none() {
-            walk(repository).flatten().filter(|path| is_kustomization(path)).for_each(|path| _ = workspace.load(&path));
+            walk(repository)
+                .flatten()
+                .filter(|path| is_kustomization(path))
+                .for_each(|path| _ = workspace.load(&path));
         }
     }
-    let (mut includers, mut reaching, mut all) = (HashMap::<usize, Vec<usize>>::new(), Vec::new(), Vec::new());
+    let (mut includers, mut reaching, mut all) =
+        (HashMap::<usize, Vec<usize>>::new(), Vec::new(), Vec::new());
     let mut file = 0;
     while file < workspace.files.len() {
         if is_kustomization(&workspace.files[file].path) && workspace.files[file].parent.is_none() {
-            let (own, folder) = (workspace.get(&Place::root(file, 0)).clone(), folder(workspace, file));
+            let (own, folder) = (
+                workspace.get(&Place::root(file, 0)).clone(),
+                folder(workspace, file),
+            );
             let patches = list(&own["patches"])
                 .iter()
                 .chain(list(&own["patchesJson6902"]))
                 .map(|patch| &patch["path"])
                 .chain(list(&own["patchesStrategicMerge"]));
-            let entries =
-                ["resources", "bases", "components"].into_iter().flat_map(|key| list(&own[key])).chain(patches);
-            let paths: Vec<PathBuf> =
-                entries.filter_map(|entry| folder.join(entry.as_str()?).canonicalize().ok()).collect();
-            if workspace.files[file].under.is_some() || paths.iter().any(|path| workspace.root_of(path).is_some()) {
+            let entries = ["resources", "bases", "components"]
+                .into_iter()
+                .flat_map(|key| list(&own[key]))
+                .chain(patches);
+            let paths: Vec<PathBuf> = entries
+                .filter_map(|entry| folder.join(entry.as_str()?).canonicalize().ok())
+                .collect();
+            if workspace.files[file].under.is_some()
+                || paths.iter().any(|path| workspace.root_of(path).is_some())
+            {
                 reaching.push(file);
             }
             paths
@@ -137,7 +190,13 @@ fn roots(workspace: &mut Workspace) -> (Vec<usize>, bool) {
     }
     let mut reached: HashSet<usize> = reaching.iter().copied().collect();
     while let Some(file) = reaching.pop() {
-        reaching.extend(includers.get(&file).into_iter().flatten().filter(|includer| reached.insert(**includer)));
+        reaching.extend(
+            includers
+                .get(&file)
+                .into_iter()
+                .flatten()
+                .filter(|includer| reached.insert(**includer)),
+        );
     }
     all.retain(|file| reached.contains(file) && !includers.contains_key(file));
     (all, repositories.iter().all(Option::is_some))
@@ -167,7 +226,10 @@ impl Builder<'_> {
             self.workspace.files[file].refusal = Some(Refusal { line: 1, reason });
             return objects;
         }
-        let (own, folder) = (self.workspace.get(&Place::root(file, 0)).clone(), folder(self.workspace, file));
+        let (own, folder) = (
+            self.workspace.get(&Place::root(file, 0)).clone(),
+            folder(self.workspace, file),
+        );
         let mut has_unseen = !list(&own["helmCharts"]).is_empty();
         for entry in list(&own["resources"]).iter().chain(list(&own["bases"])) {
             let path = folder.join(word(entry));
@@ -189,20 +251,42 @@ impl Builder<'_> {
         for object in &objects {
             HashSet::from([&object.name, &object.original_name])
                 .into_iter()
-                .for_each(|name| *answers_to.entry((object.kind.clone(), name.clone())).or_default() += 1);
+                .for_each(|name| {
+                    *answers_to
+                        .entry((object.kind.clone(), name.clone()))
+                        .or_default() += 1
+                });
         }
-        let is_overlay =
-            ["namespace", "namePrefix", "nameSuffix", "images", "replicas"].iter().any(|key| own.get(key).is_some());
+        let is_overlay = [
+            "namespace",
+            "namePrefix",
+            "nameSuffix",
+            "images",
+            "replicas",
+        ]
+        .iter()
+        .any(|key| own.get(key).is_some());
         for object in &mut objects {
-            let name = Some(object.name.clone()).filter(|name| answers_to[&(object.kind.clone(), name.clone())] == 1);
-            object.stages.push(Stage { file, name, is_overlay, shared: false });
+            let name = Some(object.name.clone())
+                .filter(|name| answers_to[&(object.kind.clone(), name.clone())] == 1);
+            object.stages.push(Stage {
+                file,
+                name,
+                is_overlay,
+                shared: false,
+            });
         }
         for key in ["patchesStrategicMerge", "patches", "patchesJson6902"] {
             for (index, entry) in list(&own[key]).iter().enumerate() {
                 let place = Place::root(file, 0).at(&format!("/{key}/{index}"));
-                let inline = self.workspace.inside(&place).or(self.workspace.inside(&place.at("/patch")));
-                let patch =
-                    inline.or_else(|| self.workspace.load(&folder.join(entry.as_str().or(entry["path"].as_str())?)));
+                let inline = self
+                    .workspace
+                    .inside(&place)
+                    .or(self.workspace.inside(&place.at("/patch")));
+                let patch = inline.or_else(|| {
+                    self.workspace
+                        .load(&folder.join(entry.as_str().or(entry["path"].as_str())?))
+                });
                 self.patch(&mut objects, file, patch, &entry["target"], has_unseen);
             }
         }
@@ -220,20 +304,36 @@ impl Builder<'_> {
         has_unseen: bool,
     ) {
         self.used.extend(patch);
-        let Some(patch) = patch.filter(|patch| self.workspace.files[*patch].refusal.is_none()) else {
+        let Some(patch) = patch.filter(|patch| self.workspace.files[*patch].refusal.is_none())
+        else {
             let name = patch.map_or_else(
                 || format!("in {}", self.workspace.name(kustomization)),
                 |patch| self.workspace.name(patch),
             );
             return objects.iter_mut().for_each(|object| {
-                object.opaque = Some(format!("the patch {name} is missing or does not parse: fix it first"))
+                object.opaque = Some(format!(
+                    "the patch {name} is missing or does not parse: fix it first"
+                ))
             });
         };
-        for place in (0..self.workspace.files[patch].count()).map(|document| Place::root(patch, document)) {
+        for place in
+            (0..self.workspace.files[patch].count()).map(|document| Place::root(patch, document))
+        {
             let content = self.workspace.get(&place);
-            let form = if content.is_array() { Form::JsonPatch } else { Form::StrategicMerge };
+            let form = if content.is_array() {
+                Form::JsonPatch
+            } else {
+                Form::StrategicMerge
+            };
             let own_identity = serde_json::json!({"kind": content["kind"], "name": regex::escape(&text(&content["metadata"]["name"]).unwrap_or_default()), "namespace": content["metadata"]["namespace"]});
-            let selector = Selector::new(if target.is_object() { target } else { &own_identity }, !target.is_object());
+            let selector = Selector::new(
+                if target.is_object() {
+                    target
+                } else {
+                    &own_identity
+                },
+                !target.is_object(),
+            );
             let mut matched = false;
             objects.retain_mut(|object| {
                 if content.is_null() || !selector.matches(object) {
@@ -242,10 +342,15 @@ impl Builder<'_> {
                 matched = true;
                 let stage = object.stages.len() - 1;
                 object.stages[stage].is_overlay = true;
-                object.layers.push(Layer { place: place.clone(), form, stage, shared: false });
-                let renames = list(content)
-                    .iter()
-                    .filter(|operation| operation["path"] == "/metadata/name" && operation["op"] != "test");
+                object.layers.push(Layer {
+                    place: place.clone(),
+                    form,
+                    stage,
+                    shared: false,
+                });
+                let renames = list(content).iter().filter(|operation| {
+                    operation["path"] == "/metadata/name" && operation["op"] != "test"
+                });
                 object.name = renames
                     .filter_map(|operation| text(&operation["value"]))
                     .next_back()
@@ -269,20 +374,30 @@ impl Builder<'_> {
 
     /// Replacements and transformer plug-ins are not followed, so one that mentions resources stops edits.
     fn mark_opaque(&mut self, objects: &mut [Object], own: &Value, folder: &Path) {
-        for entry in list(&own["replacements"]).iter().chain(list(&own["transformers"])) {
-            let file =
-                entry.as_str().or(entry["path"].as_str()).and_then(|path| self.workspace.load(&folder.join(path)));
+        for entry in list(&own["replacements"])
+            .iter()
+            .chain(list(&own["transformers"]))
+        {
+            let file = entry
+                .as_str()
+                .or(entry["path"].as_str())
+                .and_then(|path| self.workspace.load(&folder.join(path)));
             self.used.extend(file);
             let written = file.map_or(entry, |file| self.workspace.get(&Place::root(file, 0)));
             // A replacement's source is only read.
-            let targets: Vec<&Value> =
-                list(written).iter().chain([written]).filter_map(|each| each.get("targets")).collect();
+            let targets: Vec<&Value> = list(written)
+                .iter()
+                .chain([written])
+                .filter_map(|each| each.get("targets"))
+                .collect();
             let content = match file {
                 _ if !targets.is_empty() => serde_json::json!(targets).to_string(),
                 Some(file) => self.workspace.files[file].text.clone(),
                 None => entry.to_string(),
             };
-            if content.contains("resources") && (content.contains("limits") || content.contains("requests")) {
+            if content.contains("resources")
+                && (content.contains("limits") || content.contains("requests"))
+            {
                 objects.iter_mut().for_each(|object| object.opaque = Some("a kustomize replacement or transformer sets resources, and those are not followed: edit it by hand".to_owned()));
             }
         }
@@ -291,12 +406,21 @@ impl Builder<'_> {
 
 fn rename(object: &mut Object, kustomization: &Value) {
     object.namespace = text(&kustomization["namespace"]).or(object.namespace.take());
-    if !matches!(object.kind.as_str(), "Namespace" | "CustomResourceDefinition" | "APIService") {
-        object.name =
-            format!("{}{}{}", word(&kustomization["namePrefix"]), object.name, word(&kustomization["nameSuffix"]));
+    if !matches!(
+        object.kind.as_str(),
+        "Namespace" | "CustomResourceDefinition" | "APIService"
+    ) {
+        object.name = format!(
+            "{}{}{}",
+            word(&kustomization["namePrefix"]),
+            object.name,
+            word(&kustomization["nameSuffix"])
+        );
     }
-    let labels =
-        list(&kustomization["labels"]).iter().map(|labels| &labels["pairs"]).chain([&kustomization["commonLabels"]]);
+    let labels = list(&kustomization["labels"])
+        .iter()
+        .map(|labels| &labels["pairs"])
+        .chain([&kustomization["commonLabels"]]);
     object.labels.extend(labels.flat_map(pairs));
 }
 
@@ -307,7 +431,10 @@ pub fn pod_labels(workspace: &Workspace, object: &Object) -> Vec<(String, String
         let reaching = list(&own["labels"])
             .iter()
             .filter(|set| set["includeSelectors"] == true || set["includeTemplates"] == true);
-        reaching.map(|set| &set["pairs"]).chain([&own["commonLabels"]]).flat_map(pairs)
+        reaching
+            .map(|set| &set["pairs"])
+            .chain([&own["commonLabels"]])
+            .flat_map(pairs)
     };
     object.stages.iter().flat_map(of_stage).collect()
 }
@@ -329,12 +456,22 @@ enum Pattern {
 impl<'a> Selector<'a> {
     fn new(target: &'a Value, is_own_identity: bool) -> Self {
         let pattern = |key: &str| {
-            let pattern = text(&target[key]).filter(|pattern| !pattern.is_empty())?.replace(r"\-", "-");
-            let is_plain = pattern.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-');
-            let regex = (!is_plain).then(|| Regex::new(&format!("^(?:{pattern})$")).ok()).flatten();
+            let pattern = text(&target[key])
+                .filter(|pattern| !pattern.is_empty())?
+                .replace(r"\-", "-");
+            let is_plain = pattern
+                .chars()
+                .all(|letter| letter.is_ascii_alphanumeric() || letter == '-');
+            let regex = (!is_plain)
+                .then(|| Regex::new(&format!("^(?:{pattern})$")).ok())
+                .flatten();
             Some(regex.map_or(Pattern::Exact(pattern), Pattern::Regex))
         };
-        Self { patterns: ["group", "kind", "name", "namespace", "version"].map(pattern), target, is_own_identity }
+        Self {
+            patterns: ["group", "kind", "name", "namespace", "version"].map(pattern),
+            target,
+            is_own_identity,
+        }
     }
 
     fn matches(&self, object: &Object) -> bool {
@@ -347,12 +484,17 @@ impl<'a> Selector<'a> {
         fits(1, &object.kind)
             && (fits(2, &object.name)
                 || fits(2, &object.original_name)
-                || object
-                    .stages
-                    .iter()
-                    .any(|stage| self.is_own_identity && stage.name.as_ref().is_some_and(|name| fits(2, name))))
+                || object.stages.iter().any(|stage| {
+                    self.is_own_identity && stage.name.as_ref().is_some_and(|name| fits(2, name))
+                }))
             && fits(4, object.api_version.rsplit('/').next().unwrap_or_default())
-            && fits(0, object.api_version.split_once('/').map_or_default(|(group, _)| group))
+            && fits(
+                0,
+                object
+                    .api_version
+                    .split_once('/')
+                    .map_or_default(|(group, _)| group),
+            )
             && object
                 .namespace
                 .iter()
@@ -360,8 +502,12 @@ impl<'a> Selector<'a> {
                 .map(String::as_str)
                 .chain(unset)
                 .any(|namespace| fits(3, namespace))
-            && selects(word(&self.target["annotationSelector"]), |key| object.annotations.get(key).map(String::as_str))
-            && selects(word(&self.target["labelSelector"]), |key| object.labels.get(key).map(String::as_str))
+            && selects(word(&self.target["annotationSelector"]), |key| {
+                object.annotations.get(key).map(String::as_str)
+            })
+            && selects(word(&self.target["labelSelector"]), |key| {
+                object.labels.get(key).map(String::as_str)
+            })
     }
 }
 
@@ -372,11 +518,15 @@ fn selects<'a>(selector: &str, label: impl Fn(&str) -> Option<&'a str>) -> bool 
             .expect("the pattern is valid")
     });
     TERM.captures_iter(selector).all(|term| {
-        let (value, part) = (label(&term[2]), |index| term.get(index).map(|part| part.as_str()));
+        let (value, part) = (label(&term[2]), |index| {
+            term.get(index).map(|part| part.as_str())
+        });
         let negated = &term[1] == "!" || part(3) == Some("!=") || part(5) == Some("notin");
         negated
             != value.is_some_and(|value| {
-                part(4).or(part(6)).is_none_or(|wanted| wanted.split(',').any(|wanted| wanted.trim() == value))
+                part(4)
+                    .or(part(6))
+                    .is_none_or(|wanted| wanted.split(',').any(|wanted| wanted.trim() == value))
             })
     })
 }

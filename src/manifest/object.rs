@@ -71,8 +71,8 @@ impl Object {
         let metadata = &value["metadata"];
         let name = text(&metadata["name"]).unwrap_or_default();
         // Flux fills in a ${VARIABLE} later, so it could be any namespace.
-        let namespace =
-            text(&metadata["namespace"]).filter(|namespace| !namespace.is_empty() && !namespace.contains("${"));
+        let namespace = text(&metadata["namespace"])
+            .filter(|namespace| !namespace.is_empty() && !namespace.contains("${"));
         Self {
             api_version: word(&value["apiVersion"]).to_owned(),
             kind: word(&value["kind"]).to_owned(),
@@ -82,24 +82,34 @@ impl Object {
             namespace,
             labels: pairs(&metadata["labels"]),
             annotations: pairs(&metadata["annotations"]),
-            layers: vec![Layer { place, form: Form::Whole, stage: 0, shared: false }],
+            layers: vec![Layer {
+                place,
+                form: Form::Whole,
+                stage: 0,
+                shared: false,
+            }],
             stages: Vec::new(),
-            opaque: value
-                .get("sops")
-                .map(|_| "it is encrypted with SOPS, whose checksum an edit would break".to_owned()),
+            opaque: value.get("sops").map(|_| {
+                "it is encrypted with SOPS, whose checksum an edit would break".to_owned()
+            }),
         }
     }
 
     /// The objects in a file, with those of a `List` taken out of it.
     pub fn all_in(workspace: &Workspace, file: usize) -> Vec<Self> {
         let mut objects = Vec::new();
-        let mut pending: Vec<Place> =
-            (0..workspace.files[file].count()).rev().map(|document| Place::root(file, document)).collect();
+        let mut pending: Vec<Place> = (0..workspace.files[file].count())
+            .rev()
+            .map(|document| Place::root(file, document))
+            .collect();
         while let Some(place) = pending.pop() {
             let value = workspace.get(&place);
             if word(&value["kind"]).ends_with("List") && value["items"].is_array() {
-                pending
-                    .extend((0..list(&value["items"]).len()).rev().map(|index| place.at(&format!("/items/{index}"))));
+                pending.extend(
+                    (0..list(&value["items"]).len())
+                        .rev()
+                        .map(|index| place.at(&format!("/items/{index}"))),
+                );
             } else if value["kind"].is_string() && value["metadata"].is_object() {
                 objects.push(Self::new(place, value));
             }
@@ -135,11 +145,12 @@ impl Object {
             }
             // An operation that fails here is about something that the model leaves out, such as a generated label.
             for mut operation in list(patch).iter().cloned() {
-                if operation["op"] == "replace" && value.pointer(word(&operation["path"])).is_none() {
+                if operation["op"] == "replace" && value.pointer(word(&operation["path"])).is_none()
+                {
                     operation["op"] = "add".into();
                 }
-                let _ =
-                    serde_json::from_value(operation).map(|operation| json_patch::patch(value.to_mut(), &[operation]));
+                let _ = serde_json::from_value(operation)
+                    .map(|operation| json_patch::patch(value.to_mut(), &[operation]));
             }
         }
         value
@@ -157,7 +168,11 @@ impl Object {
                     own.starts_with(&pointer) || pointer.starts_with(&own)
                 }),
             _ => {
-                let list = path.0.iter().position(|step| !matches!(step, Step::Key(_))).filter(|_| !self.is_built_in());
+                let list = path
+                    .0
+                    .iter()
+                    .position(|step| !matches!(step, Step::Key(_)))
+                    .filter(|_| !self.is_built_in());
                 list.map_or(path.clone(), |depth| Path(path.0[..depth].to_vec()))
                     .find(workspace.get(&layer.place))
                     .is_some()
@@ -171,26 +186,47 @@ impl Object {
         workspace.locate(&place.at(&path.pointer(workspace.get(place))))
     }
 
-    pub fn obstacle(&self, workspace: &Workspace, path: &Path, reason: impl Into<String>) -> Obstacle {
-        Obstacle { location: self.locate(workspace, path), reason: reason.into() }
+    pub fn obstacle(
+        &self,
+        workspace: &Workspace,
+        path: &Path,
+        reason: impl Into<String>,
+    ) -> Obstacle {
+        Obstacle {
+            location: self.locate(workspace, path),
+            reason: reason.into(),
+        }
     }
 
     /// Whether an edit to the layer reaches this object and no other variant of it.
     pub fn owns(&self, workspace: &Workspace, layer: &Layer) -> bool {
         let under = workspace.files[layer.place.file].under;
-        let overlays_above = self.stages.iter().skip(layer.stage + 1).filter(|stage| stage.is_overlay).count();
+        let overlays_above = self
+            .stages
+            .iter()
+            .skip(layer.stage + 1)
+            .filter(|stage| stage.is_overlay)
+            .count();
         under.is_some() && !layer.shared && overlays_above <= 1
     }
 
     /// Makes the changes in the layer that wins, or in a new patch where that layer is not this object's alone.
-    pub fn change(&mut self, workspace: &mut Workspace, changes: &[Change]) -> Result<(), Obstacle> {
-        let Some((first, _)) = changes.first() else { return Ok(()) };
+    pub fn change(
+        &mut self,
+        workspace: &mut Workspace,
+        changes: &[Change],
+    ) -> Result<(), Obstacle> {
+        let Some((first, _)) = changes.first() else {
+            return Ok(());
+        };
         if let Some(reason) = &self.opaque {
             return Err(self.obstacle(workspace, first, reason));
         }
         let before = self.value(workspace).into_owned();
         let mut desired = before.clone();
-        changes.iter().for_each(|(path, value)| path.apply(&mut desired, value.clone()));
+        changes
+            .iter()
+            .for_each(|(path, value)| path.apply(&mut desired, value.clone()));
         // A patch that sets any of a block's values is the place for the rest of them.
         let block = |path: &Path| {
             Path(
@@ -202,20 +238,34 @@ impl Object {
                     .to_vec(),
             )
         };
-        let mut top = changes.iter().map(|(path, _)| self.winner(workspace, &block(path), &before)).max().unwrap_or(0);
+        let mut top = changes
+            .iter()
+            .map(|(path, _)| self.winner(workspace, &block(path), &before))
+            .max()
+            .unwrap_or(0);
         if !self.owns(workspace, &self.layers[top]) {
             let is_ours = |layer: &Layer| {
-                let name = workspace.files[layer.place.file].path.file_name().unwrap_or_default();
+                let name = workspace.files[layer.place.file]
+                    .path
+                    .file_name()
+                    .unwrap_or_default();
                 self.owns(workspace, layer) && name.to_string_lossy().starts_with(OWN_FILE_PREFIX)
             };
-            top = match self.layers.iter().rposition(is_ours).filter(|earlier_patch| *earlier_patch > top) {
+            top = match self
+                .layers
+                .iter()
+                .rposition(is_ours)
+                .filter(|earlier_patch| *earlier_patch > top)
+            {
                 Some(earlier_patch) => earlier_patch,
                 None => self
                     .add_patch(workspace, top, changes, &before)
                     .map_err(|reason| self.obstacle(workspace, first, reason))?,
             };
         }
-        changes.iter().for_each(|change| self.write(workspace, top, change));
+        changes
+            .iter()
+            .for_each(|change| self.write(workspace, top, change));
         if pruned(self.value(workspace).into_owned()) != pruned(desired) {
             return Err(self.obstacle(
                 workspace,
@@ -228,12 +278,21 @@ impl Object {
 
     fn write(&self, workspace: &mut Workspace, layer: usize, (path, value): &Change) {
         let Layer { place, form, .. } = &self.layers[layer];
-        let (built, mut own) = (self.value(workspace).into_owned(), workspace.get(place).clone());
+        let (built, mut own) = (
+            self.value(workspace).into_owned(),
+            workspace.get(place).clone(),
+        );
         match form {
             Form::JsonPatch => overlay::write_operation(&mut own, &built, path, value),
             Form::StrategicMerge if path.0.iter().any(|step| matches!(step, Step::Index(_))) => {
                 // A list with no names is replaced whole.
-                let list = Path(path.0.iter().take_while(|step| !matches!(step, Step::Index(_))).cloned().collect());
+                let list = Path(
+                    path.0
+                        .iter()
+                        .take_while(|step| !matches!(step, Step::Index(_)))
+                        .cloned()
+                        .collect(),
+                );
                 list.apply(&mut own, Some(list.of(&built).clone()));
                 path.apply(&mut own, value.clone());
             }
@@ -248,7 +307,9 @@ impl Object {
         // What a lower layer sets has to be taken away in so many words.
         if value.is_none() && *form != Form::Whole && (path.find(&built).is_some() || layer == 0) {
             match own.as_array_mut() {
-                Some(operations) => operations.push(json!({"op": "remove", "path": path.pointer(&built)})),
+                Some(operations) => {
+                    operations.push(json!({"op": "remove", "path": path.pointer(&built)}))
+                }
                 None => path.apply(&mut own, Some(Value::Null)),
             }
             workspace.set(place, own);
@@ -257,9 +318,15 @@ impl Object {
 
     /// The stage for things of this object's own: the last overlay, or the first stage above it that nothing else uses.
     pub fn home(&self, workspace: &Workspace, lowest: usize) -> Option<usize> {
-        let from = self.stages.iter().rposition(|stage| stage.is_overlay).unwrap_or(0).max(lowest);
-        (from..self.stages.len())
-            .find(|index| !self.stages[*index].shared && workspace.files[self.stages[*index].file].under.is_some())
+        let from = self
+            .stages
+            .iter()
+            .rposition(|stage| stage.is_overlay)
+            .unwrap_or(0)
+            .max(lowest);
+        (from..self.stages.len()).find(|index| {
+            !self.stages[*index].shared && workspace.files[self.stages[*index].file].under.is_some()
+        })
     }
 
     /// Creates a file in a stage's folder and lists it under `key`; `entry` makes the list item from its name.
@@ -275,14 +342,19 @@ impl Object {
         let host = Place::root(self.stages[stage].file, 0);
         let name = format!(
             "{OWN_FILE_PREFIX}{}-{purpose}.yaml",
-            self.name.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.', "-")
+            self.name.replace(
+                |letter: char| !letter.is_ascii_alphanumeric() && letter != '.',
+                "-"
+            )
         );
         let path = workspace.files[host.file].path.with_file_name(&name);
         let file = workspace.create(path, Style::Block).ok_or_else(|| {
             format!("it needs a new file {name} in its overlay, which exists already or is outside the given paths")
         })?;
         let mut kustomization = workspace.get(&host).clone();
-        Path::dotted(key).then(Step::Index(usize::MAX)).apply(&mut kustomization, Some(entry(&name)));
+        Path::dotted(key)
+            .then(Step::Index(usize::MAX))
+            .apply(&mut kustomization, Some(entry(&name)));
         workspace.set(&host, kustomization);
         Ok(workspace.append(file, content))
     }
@@ -297,14 +369,19 @@ impl Object {
         let stage = self
             .home(workspace, self.layers[above].stage)
             .ok_or("it is shared with other overlays or lies outside the given paths: give the overlay's folder")?;
-        let name = self.stages[stage]
-            .name
-            .clone()
-            .ok_or("another object in its overlay has the same kind and name: write the patch by hand")?;
+        let name = self.stages[stage].name.clone().ok_or(
+            "another object in its overlay has the same kind and name: write the patch by hand",
+        )?;
         let items: indexmap::IndexSet<Path> = changes
             .iter()
             .filter_map(|(path, _)| {
-                Some(Path(path.0[..=path.0.iter().position(|step| matches!(step, Step::Named(_)))?].to_vec()))
+                Some(Path(
+                    path.0[..=path
+                        .0
+                        .iter()
+                        .position(|step| matches!(step, Step::Named(_)))?]
+                        .to_vec(),
+                ))
             })
             .collect();
         let (form, content) = if self.is_built_in() || items.is_empty() {
@@ -330,25 +407,37 @@ impl Object {
             .layers
             .iter()
             .rposition(|layer| {
-                layer.stage < stage || (layer.stage == stage && !is_late(workspace, layer, self.stages[stage].file))
+                layer.stage < stage
+                    || (layer.stage == stage && !is_late(workspace, layer, self.stages[stage].file))
             })
             .map_or(1, |last| last + 1);
-        self.layers.insert(position, Layer { place, form, stage, shared: false });
+        self.layers.insert(
+            position,
+            Layer {
+                place,
+                form,
+                stage,
+                shared: false,
+            },
+        );
         Ok(position)
     }
 }
 
 /// kustomize applies `patchesJson6902` after `patches`.
 fn is_late(workspace: &Workspace, layer: &Layer, kustomization: usize) -> bool {
-    layer.form == Form::JsonPatch && !list(&workspace.get(&Place::root(kustomization, 0))["patchesJson6902"]).is_empty()
+    layer.form == Form::JsonPatch
+        && !list(&workspace.get(&Place::root(kustomization, 0))["patchesJson6902"]).is_empty()
 }
 
 /// Without empty mappings, which mean the same as none.
 fn pruned(value: Value) -> Value {
     match value {
-        Value::Object(map) => {
-            map.into_iter().map(|(key, value)| (key, pruned(value))).filter(|(_, value)| *value != json!({})).collect()
-        }
+        Value::Object(map) => map
+            .into_iter()
+            .map(|(key, value)| (key, pruned(value)))
+            .filter(|(_, value)| *value != json!({}))
+            .collect(),
         Value::Array(items) => items.into_iter().map(pruned).collect(),
         other => other,
     }

@@ -24,7 +24,10 @@ impl Path {
         Self(
             text.split('.')
                 .filter(|key| !key.is_empty())
-                .map(|key| key.parse().map_or_else(|_| Step::Key(key.to_owned()), Step::Index))
+                .map(|key| {
+                    key.parse()
+                        .map_or_else(|_| Step::Key(key.to_owned()), Step::Index)
+                })
                 .collect(),
         )
     }
@@ -61,9 +64,9 @@ impl Path {
     pub fn pointer(&self, root: &Value) -> String {
         let step = |(depth, step): (usize, &Step)| match step {
             Step::Key(key) => format!("/{}", key.replace('~', "~0").replace('/', "~1")),
-            _ => {
-                step.index(Self(self.0[..depth].to_vec()).of(root)).map_or("/-".to_owned(), |index| format!("/{index}"))
-            }
+            _ => step
+                .index(Self(self.0[..depth].to_vec()).of(root))
+                .map_or("/-".to_owned(), |index| format!("/{index}")),
         };
         self.0.iter().enumerate().map(step).collect()
     }
@@ -74,7 +77,10 @@ impl Path {
             (Some(value), _) => *self.make(root) = value,
             (None, Some(Step::Key(key))) if self.find(root).is_some() => {
                 let parent = self.parent();
-                let map = parent.make(root).as_object_mut().expect("the key was found in it");
+                let map = parent
+                    .make(root)
+                    .as_object_mut()
+                    .expect("the key was found in it");
                 map.shift_remove(key);
                 if map.is_empty()
                     && matches!(parent.0.last(), Some(Step::Key(key)) if key != "resources" && key != "hard")
@@ -100,7 +106,11 @@ impl Path {
             }
             let items = value.as_array_mut().expect("it was made one");
             if index.is_none() {
-                items.push(if let Step::Named(name) = step { json!({"name": name}) } else { Value::Null });
+                items.push(if let Step::Named(name) = step {
+                    json!({"name": name})
+                } else {
+                    Value::Null
+                });
             }
             let index = index.unwrap_or(items.len() - 1);
             &mut items[index]
@@ -112,7 +122,9 @@ impl Step {
     fn index(&self, list: &Value) -> Option<usize> {
         let items = list.as_array()?;
         match self {
-            Self::Named(name) => items.iter().position(|item| text(&item["name"]).as_deref() == Some(name)),
+            Self::Named(name) => items
+                .iter()
+                .position(|item| text(&item["name"]).as_deref() == Some(name)),
             Self::Index(index) => (*index < items.len()).then_some(*index),
             Self::Key(_) => None,
         }

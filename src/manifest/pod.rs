@@ -27,7 +27,10 @@ pub struct Container<'a> {
 
 impl<'a> Template<'a> {
     pub fn of(object: &'a Value) -> Option<Self> {
-        let template = Self { object, path: Path::dotted(&pod_template(word(&object["kind"])).join(".")) };
+        let template = Self {
+            object,
+            path: Path::dotted(&pod_template(word(&object["kind"])).join(".")),
+        };
         (!template.containers().is_empty()).then_some(template)
     }
 
@@ -50,7 +53,11 @@ impl<'a> Template<'a> {
                 };
                 let name = text(&value["name"])?;
                 Some(Container {
-                    path: self.path.key("spec").key(key).then(Step::Named(name.clone())),
+                    path: self
+                        .path
+                        .key("spec")
+                        .key(key)
+                        .then(Step::Named(name.clone())),
                     name,
                     role,
                     value,
@@ -62,10 +69,12 @@ impl<'a> Template<'a> {
 
     pub fn shape(&self) -> Result<PodShape> {
         let spec = self.spec();
-        let containers = self
-            .containers()
-            .into_iter()
-            .map(|container| Ok((container.role, read_resources(&container.value["resources"])?)));
+        let containers = self.containers().into_iter().map(|container| {
+            Ok((
+                container.role,
+                read_resources(&container.value["resources"])?,
+            ))
+        });
         Ok(PodShape {
             containers: containers.collect::<Result<_>>()?,
             pod_level: read_resources(&spec["resources"])?,
@@ -76,16 +85,23 @@ impl<'a> Template<'a> {
 
     pub fn is_guaranteed(&self) -> bool {
         self.shape().is_ok_and(|shape| {
-            crate::policy::admission::with_defaults(&Default::default(), &shape).qos() == Qos::Guaranteed
+            crate::policy::admission::with_defaults(&Default::default(), &shape).qos()
+                == Qos::Guaranteed
         })
     }
 
     pub fn schedule_path(&self, container: &str) -> Path {
-        self.path.join("metadata.annotations").key(&format!("{ANNOTATION_PREFIX}{container}"))
+        self.path
+            .join("metadata.annotations")
+            .key(&format!("{ANNOTATION_PREFIX}{container}"))
     }
 
     pub fn schedule(&self, container: &str) -> Result<Option<Schedule>> {
-        self.schedule_path(container).of(self.object).as_str().map(Schedule::parse).transpose()
+        self.schedule_path(container)
+            .of(self.object)
+            .as_str()
+            .map(Schedule::parse)
+            .transpose()
     }
 
     /// What a container has once any two-phase schedule has shrunk it.
@@ -93,7 +109,9 @@ impl<'a> Template<'a> {
         self.schedule(container)
             .ok()
             .flatten()
-            .map_or(written, |schedule| schedule.apply(written, false, self.is_guaranteed()))
+            .map_or(written, |schedule| {
+                schedule.apply(written, false, self.is_guaranteed())
+            })
     }
 }
 
@@ -108,9 +126,15 @@ pub struct BootProbe {
 
 impl BootProbe {
     pub fn of(container: &Value) -> Option<Self> {
-        let key = ["startupProbe", "livenessProbe"].into_iter().find(|key| container[key].is_object())?;
+        let key = ["startupProbe", "livenessProbe"]
+            .into_iter()
+            .find(|key| container[key].is_object())?;
         let setting = |name: &str, default| {
-            amount(&container[key][name]).ok().flatten().filter(|value| *value > 0.0).unwrap_or(default)
+            amount(&container[key][name])
+                .ok()
+                .flatten()
+                .filter(|value| *value > 0.0)
+                .unwrap_or(default)
         };
         Some(Self {
             key,
@@ -127,7 +151,10 @@ impl BootProbe {
     /// The change that would let a boot of this length through.
     pub fn remedy(&self, seconds: f64) -> String {
         match self.key {
-            "startupProbe" => format!("Set its failureThreshold to {}.", ((seconds - self.delay) / self.period).ceil()),
+            "startupProbe" => format!(
+                "Set its failureThreshold to {}.",
+                ((seconds - self.delay) / self.period).ceil()
+            ),
             _ => format!(
                 "Add a startupProbe with periodSeconds {} and failureThreshold {}.",
                 self.period,
@@ -156,7 +183,9 @@ impl JvmOptions {
             Regex::new(r"(?:^|[\s'\x22=])(?:-(Xmx|Xms|XX:MaxHeapSize=|XX:MaxRAMPercentage=)([0-9.]+)([kKmMgGtT]?)|-XX:([+-]?\w+)|-(jar|javaagent)\b)").expect("the pattern is valid")
         });
         let is_for_jvm = |variable: &&Value| {
-            ["JAVA_", "JVM_", "JDK_", "CATALINA_"].iter().any(|part| word(&variable["name"]).contains(part))
+            ["JAVA_", "JVM_", "JDK_", "CATALINA_"]
+                .iter()
+                .any(|part| word(&variable["name"]).contains(part))
         };
         let variables = || list(&settings["env"]).iter();
         // Later options win: the JVM reads JAVA_TOOL_OPTIONS, then its command line, then _JAVA_OPTIONS.
@@ -172,7 +201,11 @@ impl JvmOptions {
                 )
             })
             .collect();
-        let others = settings.as_object().into_iter().flatten().filter(|(key, _)| *key != "name" && *key != "image");
+        let others = settings
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| *key != "name" && *key != "image");
         texts.extend(
             others
                 .flat_map(|(_, value)| {
@@ -186,11 +219,18 @@ impl JvmOptions {
         );
         texts.sort_by_key(|text| text.0);
 
-        let runs_java = list(&settings["command"]).iter().any(|part| word(part).rsplit('/').next() == Some("java"));
-        let mut found = (runs_java || variables().any(|variable| is_for_jvm(&variable))).then(Self::default);
-        for option in texts.iter().flat_map(|(_, text)| OPTION.captures_iter(text)) {
-            let (found, part) =
-                (found.get_or_insert_default(), |index| option.get(index).map_or_default(|part| part.as_str()));
+        let runs_java = list(&settings["command"])
+            .iter()
+            .any(|part| word(part).rsplit('/').next() == Some("java"));
+        let mut found =
+            (runs_java || variables().any(|variable| is_for_jvm(&variable))).then(Self::default);
+        for option in texts
+            .iter()
+            .flat_map(|(_, text)| OPTION.captures_iter(text))
+        {
+            let (found, part) = (found.get_or_insert_default(), |index| {
+                option.get(index).map_or_default(|part| part.as_str())
+            });
             let number = part(2).parse::<f64>().ok();
             let power = part(3)
                 .chars()
@@ -198,14 +238,18 @@ impl JvmOptions {
                 .and_then(|unit| "kmgt".find(unit.to_ascii_lowercase()))
                 .map_or(0, |index| index as i32 + 1);
             match part(1) {
-                "Xmx" | "XX:MaxHeapSize=" => found.max_heap = number.map(|number| number * 1024f64.powi(power)),
+                "Xmx" | "XX:MaxHeapSize=" => {
+                    found.max_heap = number.map(|number| number * 1024f64.powi(power))
+                }
                 "Xms" => found.initial_heap = number.map(|number| number * 1024f64.powi(power)),
                 "XX:MaxRAMPercentage=" => found.max_share = number.map(|percent| percent / 100.0),
                 _ => found.sets_processor_count |= part(4) == "ActiveProcessorCount",
             }
         }
         found.map(|options| Self {
-            is_partial: variables().filter(is_for_jvm).any(|variable| variable["value"].is_null()),
+            is_partial: variables()
+                .filter(is_for_jvm)
+                .any(|variable| variable["value"].is_null()),
             ..options
         })
     }
@@ -232,7 +276,15 @@ mod tests {
             is_partial: false,
         };
         assert_eq!(JvmOptions::of(&container), Some(expected));
-        assert_eq!(JvmOptions::of(&json!({"esJavaOpts": "-Xmx1g"})).unwrap().max_heap, Some(GI));
-        assert_eq!(JvmOptions::of(&json!({"command": ["node", "--max-old-space-size=512"]})), None);
+        assert_eq!(
+            JvmOptions::of(&json!({"esJavaOpts": "-Xmx1g"}))
+                .unwrap()
+                .max_heap,
+            Some(GI)
+        );
+        assert_eq!(
+            JvmOptions::of(&json!({"command": ["node", "--max-old-space-size=512"]})),
+            None
+        );
     }
 }

@@ -54,11 +54,19 @@ pub struct Fix {
 /// Which step an entry belongs to, if it forces a CPU limit.
 fn layer(entry: &Entry) -> Option<Layer> {
     match &entry.content {
-        Content::Rule(demands) => demands.required.contains(&Field::CpuLimit).then_some(Layer::Admission),
+        Content::Rule(demands) => demands
+            .required
+            .contains(&Field::CpuLimit)
+            .then_some(Layer::Admission),
         Content::Quota(quota) => quota.hard.cpu_limit_cores.map(|_| Layer::Quota),
         Content::LimitRange(range) => {
             let forces = range.bounds.iter().any(|bounds| {
-                bounds.resource == Resource::Cpu && bounds.max.or(bounds.default_limit).or(bounds.max_ratio).is_some()
+                bounds.resource == Resource::Cpu
+                    && bounds
+                        .max
+                        .or(bounds.default_limit)
+                        .or(bounds.max_ratio)
+                        .is_some()
             });
             forces.then_some(Layer::LimitRange)
         }
@@ -73,11 +81,19 @@ pub fn fixed(inventory: &Inventory) -> Inventory {
         match &mut entry.content {
             Content::Rule(demands) => *demands = without_cpu_limit(demands),
             Content::Quota(quota) => {
-                quota.hard.cpu_request_cores = quota.hard.cpu_request_cores.or(quota.hard.cpu_limit_cores.take())
+                quota.hard.cpu_request_cores = quota
+                    .hard
+                    .cpu_request_cores
+                    .or(quota.hard.cpu_limit_cores.take())
             }
             Content::LimitRange(range) => {
-                let cpu = range.bounds.iter_mut().filter(|bounds| bounds.resource == Resource::Cpu);
-                cpu.for_each(|bounds| (bounds.max, bounds.default_limit, bounds.max_ratio) = (None, None, None));
+                let cpu = range
+                    .bounds
+                    .iter_mut()
+                    .filter(|bounds| bounds.resource == Resource::Cpu);
+                cpu.for_each(|bounds| {
+                    (bounds.max, bounds.default_limit, bounds.max_ratio) = (None, None, None)
+                });
             }
             Content::NotUnderstood(_) => {}
         }
@@ -91,61 +107,111 @@ fn without_cpu_limit(demands: &Demands) -> Demands {
     demands
 }
 
-pub fn plan(workspace: &mut Workspace, objects: &mut [Object], inventory: &Inventory) -> (Vec<Fix>, Vec<Edit>) {
-    let mut steps: Vec<(Layer, &Entry)> =
-        inventory.entries.iter().filter_map(|entry| Some((layer(entry)?, entry))).collect();
+pub fn plan(
+    workspace: &mut Workspace,
+    objects: &mut [Object],
+    inventory: &Inventory,
+) -> (Vec<Fix>, Vec<Edit>) {
+    let mut steps: Vec<(Layer, &Entry)> = inventory
+        .entries
+        .iter()
+        .filter_map(|entry| Some((layer(entry)?, entry)))
+        .collect();
     steps.sort_by_key(|step| step.0);
-    let (mark, layers) = (workspace.mark(), objects.iter().map(|object| object.layers.clone()).collect::<Vec<_>>());
+    let (mark, layers) = (
+        workspace.mark(),
+        objects
+            .iter()
+            .map(|object| object.layers.clone())
+            .collect::<Vec<_>>(),
+    );
     // By namespace, the least default CPU request: it must meet every minimum, and cannot fall under an autoscaler.
     let mut floors: HashMap<Option<String>, f64> = HashMap::new();
     let minimums = inventory.entries.iter().flat_map(|entry| {
-        let bounds = if let Content::LimitRange(range) = &entry.content { &range.bounds[..] } else { &[] };
-        let cpu = bounds.iter().filter(|bounds| bounds.resource == Resource::Cpu);
+        let bounds = if let Content::LimitRange(range) = &entry.content {
+            &range.bounds[..]
+        } else {
+            &[]
+        };
+        let cpu = bounds
+            .iter()
+            .filter(|bounds| bounds.resource == Resource::Cpu);
         cpu.filter_map(|bounds| Some((entry.namespace.clone(), bounds.min?)))
     });
-    for (namespace, floor) in
-        minimums.chain(autoscaled_on_a_default(workspace, objects).map(|namespace| (namespace, f64::MAX)))
+    for (namespace, floor) in minimums
+        .chain(autoscaled_on_a_default(workspace, objects).map(|namespace| (namespace, f64::MAX)))
     {
-        floors.entry(namespace).and_modify(|least| *least = least.max(floor)).or_insert(floor);
+        floors
+            .entry(namespace)
+            .and_modify(|least| *least = least.max(floor))
+            .or_insert(floor);
     }
     let least_default = |entry: &Entry| {
-        stats::max([&entry.namespace, &None].into_iter().filter_map(|namespace| floors.get(namespace).copied()))
-            .unwrap_or(0.0)
+        stats::max(
+            [&entry.namespace, &None]
+                .into_iter()
+                .filter_map(|namespace| floors.get(namespace).copied()),
+        )
+        .unwrap_or(0.0)
     };
     let mut refused = HashMap::new();
     loop {
-        let is_unknown = |entry: &&Entry| entry.enforced && matches!(entry.content, Content::NotUnderstood(_));
-        let mut in_the_way: Vec<(Layer, &Entry)> =
-            inventory.entries.iter().filter(is_unknown).map(|entry| (Layer::Admission, entry)).collect();
+        let is_unknown =
+            |entry: &&Entry| entry.enforced && matches!(entry.content, Content::NotUnderstood(_));
+        let mut in_the_way: Vec<(Layer, &Entry)> = inventory
+            .entries
+            .iter()
+            .filter(is_unknown)
+            .map(|entry| (Layer::Admission, entry))
+            .collect();
         let mut fixes = Vec::new();
         for &(layer, entry) in &steps {
             let blocker = in_the_way.iter().find(|(earlier, other)| {
-                *earlier < layer && entry.namespace.as_ref().is_none_or(|namespace| other.reaches(namespace))
+                *earlier < layer
+                    && entry
+                        .namespace
+                        .as_ref()
+                        .is_none_or(|namespace| other.reaches(namespace))
             });
             let before = workspace.mark();
             let (state, reason) = match (blocker, entry.origin) {
-                _ if inventory.incomplete && layer > Layer::Admission => {
-                    (State::HeldBack, Some("some policies or files could not be read".to_owned()))
-                }
+                _ if inventory.incomplete && layer > Layer::Admission => (
+                    State::HeldBack,
+                    Some("some policies or files could not be read".to_owned()),
+                ),
                 (Some((_, other)), _) => (
                     State::HeldBack,
-                    Some(format!("{} may still demand a CPU limit, and must change first", other.object())),
+                    Some(format!(
+                        "{} may still demand a CPU limit, and must change first",
+                        other.object()
+                    )),
                 ),
-                (None, None) => (State::ByHand, Some("it is in none of the given files".to_owned())),
-                (None, Some(origin)) => match edit(workspace, &mut objects[origin], entry, least_default(entry))
-                    .and_then(|()| {
-                        workspace.touched_since(before).find_map(|file| refused.get(&file).cloned()).map_or(Ok(()), Err)
-                    }) {
-                    Ok(()) => (State::Edited, None),
-                    Err(reason) => (State::ByHand, Some(reason)),
-                },
+                (None, None) => (
+                    State::ByHand,
+                    Some("it is in none of the given files".to_owned()),
+                ),
+                (None, Some(origin)) => {
+                    match edit(workspace, &mut objects[origin], entry, least_default(entry))
+                        .and_then(|()| {
+                            workspace
+                                .touched_since(before)
+                                .find_map(|file| refused.get(&file).cloned())
+                                .map_or(Ok(()), Err)
+                        }) {
+                        Ok(()) => (State::Edited, None),
+                        Err(reason) => (State::ByHand, Some(reason)),
+                    }
+                }
             };
             if state != State::Edited {
                 workspace.undo(before);
                 in_the_way.extend(entry.enforced.then_some((layer, entry)));
             }
-            let location = entry.origin.map(|origin| objects[origin].locate(workspace, &Path::dotted(&entry.path)));
-            let replacement = (state == State::ByHand && layer == Layer::Admission).then(|| replacement(entry));
+            let location = entry
+                .origin
+                .map(|origin| objects[origin].locate(workspace, &Path::dotted(&entry.path)));
+            let replacement =
+                (state == State::ByHand && layer == Layer::Admission).then(|| replacement(entry));
             fixes.push(Fix {
                 layer,
                 object: entry.object(),
@@ -158,54 +224,96 @@ pub fn plan(workspace: &mut Workspace, objects: &mut [Object], inventory: &Inven
         }
         match workspace.edits() {
             Ok(edits) => return (fixes, edits),
-            Err(failures) => refused.extend(failures.into_iter().map(|(file, _, reason)| (file, reason))),
+            Err(failures) => {
+                refused.extend(failures.into_iter().map(|(file, _, reason)| (file, reason)))
+            }
         }
         workspace.undo(mark);
-        objects.iter_mut().zip(&layers).for_each(|(object, layers)| object.layers.clone_from(layers));
+        objects
+            .iter_mut()
+            .zip(&layers)
+            .for_each(|(object, layers)| object.layers.clone_from(layers));
     }
 }
 
 /// The namespaces of autoscaled workloads with a container that sets no CPU of its own.
-fn autoscaled_on_a_default(workspace: &Workspace, objects: &[Object]) -> impl Iterator<Item = Option<String>> {
-    let scalers =
-        objects.iter().filter(|object| matches!(object.kind.as_str(), "HorizontalPodAutoscaler" | "ScaledObject"));
-    let targets: HashSet<String> =
-        scalers.filter_map(|scaler| text(&scaler.value(workspace)["spec"]["scaleTargetRef"]["name"])).collect();
+fn autoscaled_on_a_default(
+    workspace: &Workspace,
+    objects: &[Object],
+) -> impl Iterator<Item = Option<String>> {
+    let scalers = objects.iter().filter(|object| {
+        matches!(
+            object.kind.as_str(),
+            "HorizontalPodAutoscaler" | "ScaledObject"
+        )
+    });
+    let targets: HashSet<String> = scalers
+        .filter_map(|scaler| text(&scaler.value(workspace)["spec"]["scaleTargetRef"]["name"]))
+        .collect();
     let has_no_cpu = move |object: &&Object| {
         let shape = || Template::of(&object.value(workspace))?.shape().ok();
         targets.contains(&object.original_name)
             && shape().is_some_and(|pod| {
-                pod.containers.iter().any(|(_, own)| own.cpu_request_cores.or(own.cpu_limit_cores).is_none())
+                pod.containers
+                    .iter()
+                    .any(|(_, own)| own.cpu_request_cores.or(own.cpu_limit_cores).is_none())
             })
     };
-    objects.iter().filter(has_no_cpu).map(|object| object.namespace.clone())
+    objects
+        .iter()
+        .filter(has_no_cpu)
+        .map(|object| object.namespace.clone())
 }
 
-fn edit(workspace: &mut Workspace, object: &mut Object, entry: &Entry, least_default: f64) -> Result<(), String> {
+fn edit(
+    workspace: &mut Workspace,
+    object: &mut Object,
+    entry: &Entry,
+    least_default: f64,
+) -> Result<(), String> {
     let value = object.value(workspace).into_owned();
     let changes = match &entry.content {
         Content::Quota(quota) => {
             let hard = Path::dotted("spec.hard");
             // Requests never exceed limits, so the same figure on requests refuses nothing that fits today.
             let on_requests = quota.hard.cpu_request_cores.is_none().then(|| {
-                (hard.key("requests.cpu"), quota.hard.cpu_limit_cores.map(|cores| quantity::cpu(cores).into()))
+                (
+                    hard.key("requests.cpu"),
+                    quota
+                        .hard
+                        .cpu_limit_cores
+                        .map(|cores| quantity::cpu(cores).into()),
+                )
             });
-            on_requests.into_iter().chain([(hard.key("limits.cpu"), None)]).collect()
+            on_requests
+                .into_iter()
+                .chain([(hard.key("limits.cpu"), None)])
+                .collect()
         }
         Content::Rule(demands) => rule(&value, entry, demands)?,
-        _ => vec![(Path::dotted("spec.limits"), Some(limit_range(&value["spec"]["limits"], least_default)))],
+        _ => vec![(
+            Path::dotted("spec.limits"),
+            Some(limit_range(&value["spec"]["limits"], least_default)),
+        )],
     };
-    object.change(workspace, &changes).map_err(|obstacle| obstacle.reason)
+    object
+        .change(workspace, &changes)
+        .map_err(|obstacle| obstacle.reason)
 }
 
 fn limit_range(items: &Value, least_default: f64) -> Value {
     let fix = |item: &Value| {
-        let (mut item, cpu) = (item.clone(), |key: &str| amount(&item[key]["cpu"]).ok().flatten());
-        if let (true, None, Some(limit)) =
-            (item["type"] == "Container", cpu("defaultRequest"), cpu("default").or(cpu("max")))
-        {
+        let (mut item, cpu) = (item.clone(), |key: &str| {
+            amount(&item[key]["cpu"]).ok().flatten()
+        });
+        if let (true, None, Some(limit)) = (
+            item["type"] == "Container",
+            cpu("defaultRequest"),
+            cpu("default").or(cpu("max")),
+        ) {
             let request = MODEST_REQUEST.max(least_default).min(limit);
-            Path::dotted("defaultRequest.cpu").apply(&mut item, Some(quantity::cpu(request).into()));
+            Path::dotted("defaultRequest.cpu")
+                .apply(&mut item, Some(quantity::cpu(request).into()));
         }
         ["default", "max", "maxLimitRequestRatio"]
             .into_iter()
@@ -222,7 +330,11 @@ fn rule(value: &Value, entry: &Entry, demands: &Demands) -> Result<Vec<Change>, 
     match entry.kind.as_str() {
         "K8sContainerLimits" => part["cpu"] = "-1".into(),
         "K8sRequiredResources" => {
-            part["limits"] = list(&part["limits"]).iter().filter(|name| *name != "cpu").cloned().collect()
+            part["limits"] = list(&part["limits"])
+                .iter()
+                .filter(|name| *name != "cpu")
+                .cloned()
+                .collect()
         }
         "ClusterPolicy" | "Policy" => relax_patterns(&mut part["validate"]),
         _ => {}
@@ -230,7 +342,11 @@ fn rule(value: &Value, entry: &Entry, demands: &Demands) -> Result<Vec<Change>, 
     let mut edited = value.clone();
     at.apply(&mut edited, Some(part.clone()));
     let judged = Inventory::of(
-        &[Source { name: entry.name.clone(), namespace: None, value: std::borrow::Cow::Owned(edited) }],
+        &[Source {
+            name: entry.name.clone(),
+            namespace: None,
+            value: std::borrow::Cow::Owned(edited),
+        }],
         &[],
         false,
     );
@@ -238,7 +354,12 @@ fn rule(value: &Value, entry: &Entry, demands: &Demands) -> Result<Vec<Change>, 
         (demands.max.cpu_limit_cores, demands.min.cpu_limit_cores) = (None, None);
         demands
     };
-    let now = match judged.entries.into_iter().find(|other| other.path == entry.path).map(|other| other.content) {
+    let now = match judged
+        .entries
+        .into_iter()
+        .find(|other| other.path == entry.path)
+        .map(|other| other.content)
+    {
         None => Some(Demands::default()),
         Some(Content::Rule(now)) => Some(uncapped(now)),
         Some(_) => None,
@@ -255,8 +376,12 @@ fn relax_patterns(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(relax_patterns),
         Value::Object(map) => {
             for key in ["limits", "=(limits)"] {
-                let Some(limits) = map.get_mut(key).and_then(Value::as_object_mut) else { continue };
-                let Some(bound) = limits.shift_remove("cpu") else { continue };
+                let Some(limits) = map.get_mut(key).and_then(Value::as_object_mut) else {
+                    continue;
+                };
+                let Some(bound) = limits.shift_remove("cpu") else {
+                    continue;
+                };
                 if bound != "?*" && bound != "*" {
                     limits.insert("=(cpu)".to_owned(), bound);
                 }
@@ -279,19 +404,25 @@ fn replacement(entry: &Entry) -> String {
         if entry.enforced { "Enforce" } else { "Audit" },
         json!({"resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}]}),
     );
-    let mut in_cel =
-        json!({"matchConstraints": rules, "validations": [{"expression": expression, "message": MESSAGE}]});
+    let mut in_cel = json!({"matchConstraints": rules, "validations": [{"expression": expression, "message": MESSAGE}]});
     let (only, except) = (&entry.reach.only, &entry.reach.except);
-    let terms = [("In", only), ("NotIn", except)].into_iter().filter(|term| !term.1.is_empty());
+    let terms = [("In", only), ("NotIn", except)]
+        .into_iter()
+        .filter(|term| !term.1.is_empty());
     for (operator, values) in terms {
-        let term = json!({"key": "kubernetes.io/metadata.name", "operator": operator, "values": values});
+        let term =
+            json!({"key": "kubernetes.io/metadata.name", "operator": operator, "values": values});
         Path::dotted("matchConstraints.namespaceSelector.matchExpressions")
             .then(Step::Index(usize::MAX))
             .apply(&mut in_cel, Some(term));
     }
     let some = |names: &Vec<String>| (!names.is_empty()).then(|| json!(names));
     let (version, kind, spec) = match entry.kind.as_str() {
-        "ValidatingAdmissionPolicy" => ("admissionregistration.k8s.io/v1", entry.kind.as_str(), in_cel),
+        "ValidatingAdmissionPolicy" => (
+            "admissionregistration.k8s.io/v1",
+            entry.kind.as_str(),
+            in_cel,
+        ),
         "ValidatingPolicy" | "NamespacedValidatingPolicy" => {
             in_cel["validationActions"] = json!([if entry.enforced { "Deny" } else { "Audit" }]);
             ("policies.kyverno.io/v1", entry.kind.as_str(), in_cel)
@@ -301,13 +432,21 @@ fn replacement(entry: &Entry) -> String {
             let mut rule = json!({"name": "requests-and-memory-limit", "match": {"resources": {"kinds": ["Pod"]}}, "validate": {"failureAction": action, "message": MESSAGE, "pattern": pattern}});
             Path::dotted("match.resources.namespaces").apply(&mut rule, some(only));
             Path::dotted("exclude.resources.namespaces").apply(&mut rule, some(except));
-            ("kyverno.io/v1", entry.kind.as_str(), json!({"rules": [rule]}))
+            (
+                "kyverno.io/v1",
+                entry.kind.as_str(),
+                json!({"rules": [rule]}),
+            )
         }
         _ => {
             let mut spec = json!({"enforcementAction": if entry.enforced { "deny" } else { "dryrun" }, "match": {"kinds": [{"apiGroups": [""], "kinds": ["Pod"]}]}, "parameters": {"requests": ["cpu", "memory"], "limits": ["memory"]}});
             Path::dotted("match.namespaces").apply(&mut spec, some(only));
             Path::dotted("match.excludedNamespaces").apply(&mut spec, some(except));
-            ("constraints.gatekeeper.sh/v1beta1", "K8sRequiredResources", spec)
+            (
+                "constraints.gatekeeper.sh/v1beta1",
+                "K8sRequiredResources",
+                spec,
+            )
         }
     };
     let mut object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": entry.name}, "spec": spec});

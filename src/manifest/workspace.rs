@@ -28,11 +28,18 @@ pub struct Place {
 
 impl Place {
     pub fn root(file: usize, document: usize) -> Self {
-        Self { file, document, pointer: String::new() }
+        Self {
+            file,
+            document,
+            pointer: String::new(),
+        }
     }
 
     pub fn at(&self, pointer: &str) -> Self {
-        Self { pointer: format!("{}{pointer}", self.pointer), ..self.clone() }
+        Self {
+            pointer: format!("{}{pointer}", self.pointer),
+            ..self.clone()
+        }
     }
 }
 
@@ -89,33 +96,45 @@ pub struct Workspace {
 
 /// Standard input, or a shell's `<(…)`.
 fn is_pipe(path: &Path) -> bool {
-    path.starts_with("/dev/stdin") || path.starts_with("/dev/fd") || path.starts_with("/proc/self/fd")
+    path.starts_with("/dev/stdin")
+        || path.starts_with("/dev/fd")
+        || path.starts_with("/proc/self/fd")
 }
 
 pub fn is_kustomization(path: &Path) -> bool {
-    path.file_name()
-        .is_some_and(|name| name == "kustomization.yaml" || name == "kustomization.yml" || name == "Kustomization")
+    path.file_name().is_some_and(|name| {
+        name == "kustomization.yaml" || name == "kustomization.yml" || name == "Kustomization"
+    })
 }
 
 /// Files under `root`, past hidden folders, dependencies and a chart's templates. Links are not followed.
 pub fn walk(root: &Path) -> impl Iterator<Item = Result<PathBuf, walkdir::Error>> {
     let is_wanted = |entry: &walkdir::DirEntry| {
         let name = entry.file_name().to_string_lossy();
-        let is_template = || name == "templates" && entry.path().with_file_name("Chart.yaml").exists();
+        let is_template =
+            || name == "templates" && entry.path().with_file_name("Chart.yaml").exists();
         entry.depth() == 0
             || !entry.file_type().is_dir()
             || !(name.starts_with('.') || name == "node_modules" || is_template())
     };
-    let entries = walkdir::WalkDir::new(root).sort_by_file_name().into_iter().filter_entry(is_wanted);
+    let entries = walkdir::WalkDir::new(root)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(is_wanted);
     entries
-        .filter(|entry| entry.as_ref().map_or(true, |entry| entry.file_type().is_file()))
+        .filter(|entry| {
+            entry
+                .as_ref()
+                .map_or(true, |entry| entry.file_type().is_file())
+        })
         .map(|entry| entry.map(walkdir::DirEntry::into_path))
 }
 
 impl File {
     fn read(path: PathBuf) -> Self {
         let mut bytes = Vec::new();
-        let read = std::fs::File::open(&path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+        let read = std::fs::File::open(&path)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
         let reason = match (read, std::str::from_utf8(&bytes)) {
             (Err(error), _) => format!("it cannot be read ({error})"),
             (Ok(size), _) if size as u64 > MAX_FILE_BYTES => {
@@ -124,44 +143,71 @@ impl File {
             (_, Err(_)) => "it is not UTF-8 text: save it as UTF-8".to_owned(),
             (_, Ok(text)) => {
                 let body = text.strip_prefix(BOM);
-                return Self { path, has_bom: body.is_some(), ..Self::parse(body.unwrap_or(text).to_owned()) };
+                return Self {
+                    path,
+                    has_bom: body.is_some(),
+                    ..Self::parse(body.unwrap_or(text).to_owned())
+                };
             }
         };
         // The text still tells which workloads the file could hold.
         let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
-        Self { path, text, refusal: Some(Refusal { line: 1, reason }), ..Self::default() }
+        Self {
+            path,
+            text,
+            refusal: Some(Refusal { line: 1, reason }),
+            ..Self::default()
+        }
     }
 
     fn parse(text: String) -> Self {
         match yaml::parse(&text) {
-            Ok(documents) => Self { text, documents, ..Self::default() },
-            Err(refusal) => Self { text, refusal: Some(refusal), ..Self::default() },
+            Ok(documents) => Self {
+                text,
+                documents,
+                ..Self::default()
+            },
+            Err(refusal) => Self {
+                text,
+                refusal: Some(refusal),
+                ..Self::default()
+            },
         }
     }
 
     pub fn count(&self) -> usize {
-        self.edited.keys().next_back().map_or(0, |last| last + 1).max(self.documents.len())
+        self.edited
+            .keys()
+            .next_back()
+            .map_or(0, |last| last + 1)
+            .max(self.documents.len())
     }
 
     fn value(&self, index: usize) -> &Value {
-        self.edited.get(&index).or(self.documents.get(index).map(|document| &document.value)).unwrap_or(&Value::Null)
+        self.edited
+            .get(&index)
+            .or(self.documents.get(index).map(|document| &document.value))
+            .unwrap_or(&Value::Null)
     }
 
     /// A template that does not parse is no fault. Braces in quotes, as in a Kyverno rule, do not make one.
     pub fn is_template(&self) -> bool {
         let has_tag = |line: &str| {
-            ["{{", "{%"].iter().any(|tag| line.split_once(tag).is_some_and(|(before, _)| !before.contains(['"', '\''])))
+            ["{{", "{%"].iter().any(|tag| {
+                line.split_once(tag)
+                    .is_some_and(|(before, _)| !before.contains(['"', '\'']))
+            })
         };
         self.refusal.is_some() && self.text.lines().any(has_tag)
     }
 
     /// `None` when it would not change.
     fn render(&self) -> Result<Option<String>, Refusal> {
-        if self
-            .edited
-            .iter()
-            .all(|(index, value)| self.documents.get(*index).is_some_and(|document| document.value == *value))
-        {
+        if self.edited.iter().all(|(index, value)| {
+            self.documents
+                .get(*index)
+                .is_some_and(|document| document.value == *value)
+        }) {
             return Ok(None);
         }
         let desired: Vec<&Value> = (0..self.count()).map(|index| self.value(index)).collect();
@@ -180,7 +226,10 @@ impl File {
 
 impl Workspace {
     pub fn open(paths: &[PathBuf]) -> Result<Self> {
-        let mut workspace = Self { current_folder: std::env::current_dir()?.canonicalize()?, ..Self::default() };
+        let mut workspace = Self {
+            current_folder: std::env::current_dir()?.canonicalize()?,
+            ..Self::default()
+        };
         let mut found = indexmap::IndexSet::new();
         for given in paths {
             let piped = files::or_standard_input(given);
@@ -189,29 +238,43 @@ impl Workspace {
                 workspace.roots.push(piped.to_owned());
                 continue;
             }
-            let root =
-                given.canonicalize().with_context(|| format!("cannot open {}: check the path", given.display()))?;
-            let in_template = root
-                .ancestors()
-                .any(|folder| folder.ends_with("templates") && folder.with_file_name("Chart.yaml").exists());
+            let root = given
+                .canonicalize()
+                .with_context(|| format!("cannot open {}: check the path", given.display()))?;
+            let in_template = root.ancestors().any(|folder| {
+                folder.ends_with("templates") && folder.with_file_name("Chart.yaml").exists()
+            });
             let mut is_empty = !in_template;
             for path in walk(&root).filter(|_| !in_template) {
-                let path = path.with_context(|| format!("cannot list the files under {}", given.display()))?;
+                let path = path
+                    .with_context(|| format!("cannot list the files under {}", given.display()))?;
                 let is_manifest = path.extension().is_some_and(|end| {
-                    ["yaml", "yml", "json", "kyaml"].iter().any(|known| end.eq_ignore_ascii_case(known))
+                    ["yaml", "yml", "json", "kyaml"]
+                        .iter()
+                        .any(|known| end.eq_ignore_ascii_case(known))
                 });
                 if is_manifest || is_kustomization(&path) || path == root {
                     is_empty = false;
                     found.insert(path);
                 }
             }
-            anyhow::ensure!(!is_empty, "there is no YAML or JSON file under {}: check the path", given.display());
+            anyhow::ensure!(
+                !is_empty,
+                "there is no YAML or JSON file under {}: check the path",
+                given.display()
+            );
             workspace.roots.push(root);
         }
-        let files: Vec<File> = Vec::from_iter(found).into_par_iter().map(File::read).collect();
+        let files: Vec<File> = Vec::from_iter(found)
+            .into_par_iter()
+            .map(File::read)
+            .collect();
         for file in files {
             let is_empty_pipe = is_pipe(&file.path) && file.text.trim().is_empty();
-            anyhow::ensure!(!is_empty_pipe, "the piped input is empty: check the command before bootfit");
+            anyhow::ensure!(
+                !is_empty_pipe,
+                "the piped input is empty: check the command before bootfit"
+            );
             workspace.add(file);
         }
         Ok(workspace)
@@ -220,9 +283,15 @@ impl Workspace {
     fn add(&mut self, file: File) -> usize {
         let index = self.files.len();
         self.by_path.insert(file.path.clone(), index);
-        self.files.push(File { under: self.root_of(&file.path), ..file });
+        self.files.push(File {
+            under: self.root_of(&file.path),
+            ..file
+        });
         for document in 0..self.files[index].count() {
-            for pointer in embedded_yaml(self.files[index].value(document), is_kustomization(&self.files[index].path)) {
+            for pointer in embedded_yaml(
+                self.files[index].value(document),
+                is_kustomization(&self.files[index].path),
+            ) {
                 let parent = Place::root(index, document).at(&pointer);
                 let inner = File::parse(self.get(&parent).as_str().unwrap_or_default().to_owned());
                 self.embedded.insert(parent.clone(), self.files.len());
@@ -247,7 +316,12 @@ impl Workspace {
             return Some(*known);
         }
         let path = path.canonicalize().ok().filter(|path| path.is_file())?;
-        Some(self.by_path.get(&path).copied().unwrap_or_else(|| self.add(File::read(path))))
+        Some(
+            self.by_path
+                .get(&path)
+                .copied()
+                .unwrap_or_else(|| self.add(File::read(path))),
+        )
     }
 
     /// The YAML inside the string at `place`, as a file of its own.
@@ -258,14 +332,26 @@ impl Workspace {
     /// An empty file to append to; `None` if the name is taken or outside the given paths.
     pub fn create(&mut self, path: PathBuf, style: Style) -> Option<usize> {
         match self.by_path.get(&path).copied() {
-            Some(known) => (self.files[known].new_style.is_some() && self.files[known].count() == 0).then_some(known),
-            None => (self.root_of(&path).is_some() && path.symlink_metadata().is_err())
-                .then(|| self.add(File { path, new_style: Some(style), ..File::default() })),
+            Some(known) => (self.files[known].new_style.is_some()
+                && self.files[known].count() == 0)
+                .then_some(known),
+            None => {
+                (self.root_of(&path).is_some() && path.symlink_metadata().is_err()).then(|| {
+                    self.add(File {
+                        path,
+                        new_style: Some(style),
+                        ..File::default()
+                    })
+                })
+            }
         }
     }
 
     pub fn get(&self, place: &Place) -> &Value {
-        self.files[place.file].value(place.document).pointer(&place.pointer).unwrap_or(&Value::Null)
+        self.files[place.file]
+            .value(place.document)
+            .pointer(&place.pointer)
+            .unwrap_or(&Value::Null)
     }
 
     pub fn set(&mut self, place: &Place, value: Value) {
@@ -274,9 +360,18 @@ impl Workspace {
     }
 
     fn swap(&mut self, place: &Place, value: Value) -> Value {
-        let File { edited, documents, .. } = &mut self.files[place.file];
-        let document = edited.entry(place.document).or_insert_with(|| documents[place.document].value.clone());
-        std::mem::replace(document.pointer_mut(&place.pointer).expect("a place comes from its document"), value)
+        let File {
+            edited, documents, ..
+        } = &mut self.files[place.file];
+        let document = edited
+            .entry(place.document)
+            .or_insert_with(|| documents[place.document].value.clone());
+        std::mem::replace(
+            document
+                .pointer_mut(&place.pointer)
+                .expect("a place comes from its document"),
+            value,
+        )
     }
 
     pub fn append(&mut self, file: usize, value: Value) -> Place {
@@ -293,7 +388,9 @@ impl Workspace {
 
     /// The files on disk that have changed since `mark`.
     pub fn touched_since(&self, mark: usize) -> impl Iterator<Item = usize> {
-        self.journal[mark..].iter().map(|(place, _)| self.on_disk(place.file))
+        self.journal[mark..]
+            .iter()
+            .map(|(place, _)| self.on_disk(place.file))
     }
 
     pub fn undo(&mut self, mark: usize) {
@@ -306,7 +403,10 @@ impl Workspace {
     }
 
     pub fn on_disk(&self, file: usize) -> usize {
-        self.files[file].parent.as_ref().map_or(file, |parent| parent.file)
+        self.files[file]
+            .parent
+            .as_ref()
+            .map_or(file, |parent| parent.file)
     }
 
     pub fn name(&self, file: usize) -> String {
@@ -317,14 +417,21 @@ impl Workspace {
     pub fn locate(&self, place: &Place) -> Location {
         self.locate_line(
             place.file,
-            self.files[place.file].documents.get(place.document).map_or(1, |document| document.line(&place.pointer)),
+            self.files[place.file]
+                .documents
+                .get(place.document)
+                .map_or(1, |document| document.line(&place.pointer)),
         )
     }
 
     pub fn locate_line(&self, file: usize, line: usize) -> Location {
         Location {
             file: self.name(file),
-            line: line + self.files[file].parent.as_ref().map_or(0, |parent| self.locate(parent).line),
+            line: line
+                + self.files[file]
+                    .parent
+                    .as_ref()
+                    .map_or(0, |parent| self.locate(parent).line),
         }
     }
 
@@ -332,19 +439,31 @@ impl Workspace {
     pub fn edits(&mut self) -> Result<Vec<Edit>, Vec<(usize, Location, String)>> {
         let mut refused = Vec::new();
         let mut render = |workspace: &Self, embedded: bool| -> Vec<(usize, String)> {
-            let files = workspace.files.par_iter().enumerate().filter(|(_, file)| file.parent.is_some() == embedded);
-            let rendered: Vec<_> =
-                files.filter_map(|(index, file)| Some((index, file.render().transpose()?))).collect();
+            let files = workspace
+                .files
+                .par_iter()
+                .enumerate()
+                .filter(|(_, file)| file.parent.is_some() == embedded);
+            let rendered: Vec<_> = files
+                .filter_map(|(index, file)| Some((index, file.render().transpose()?)))
+                .collect();
             let keep = |(index, text): (usize, Result<String, Refusal>)| {
                 let note = |refusal: Refusal| {
-                    refused.push((workspace.on_disk(index), workspace.locate_line(index, refusal.line), refusal.reason))
+                    refused.push((
+                        workspace.on_disk(index),
+                        workspace.locate_line(index, refusal.line),
+                        refusal.reason,
+                    ))
                 };
                 Some((index, text.map_err(note).ok()?))
             };
             rendered.into_iter().filter_map(keep).collect()
         };
         for (index, text) in render(self, true) {
-            self.set(&self.files[index].parent.clone().expect("it is embedded"), text.into());
+            self.set(
+                &self.files[index].parent.clone().expect("it is embedded"),
+                text.into(),
+            );
         }
         let edit = |(index, text): (usize, String)| {
             let file = &self.files[index];
@@ -352,38 +471,56 @@ impl Workspace {
             Edit {
                 name: self.name(index),
                 path: file.path.clone(),
-                before: file.new_style.is_none().then(|| format!("{bom}{}", file.text)),
+                before: file
+                    .new_style
+                    .is_none()
+                    .then(|| format!("{bom}{}", file.text)),
                 after: format!("{bom}{text}"),
             }
         };
         let edits = render(self, false).into_iter().map(edit).collect();
-        if refused.is_empty() { Ok(edits) } else { Err(refused) }
+        if refused.is_empty() {
+            Ok(edits)
+        } else {
+            Err(refused)
+        }
     }
 }
 
 /// Pointers to the strings that hold YAML: inline patches, and an Argo CD Application's values.
 fn embedded_yaml(value: &Value, is_kustomization: bool) -> Vec<String> {
     let each = |key: &'static str, rest: &'static str| {
-        (0..list(value.pointer(key).unwrap_or(&Value::Null)).len()).map(move |index| format!("{key}/{index}{rest}"))
+        (0..list(value.pointer(key).unwrap_or(&Value::Null)).len())
+            .map(move |index| format!("{key}/{index}{rest}"))
     };
     let mut pointers: Vec<String> = match value["kind"].as_str() {
         _ if is_kustomization => each("/patches", "/patch")
             .chain(each("/patchesJson6902", "/patch"))
             .chain(each("/patchesStrategicMerge", ""))
             .collect(),
-        Some("Application") => {
-            each("/spec/sources", "/helm/values").chain(["/spec/source/helm/values".to_owned()]).collect()
-        }
+        Some("Application") => each("/spec/sources", "/helm/values")
+            .chain(["/spec/source/helm/values".to_owned()])
+            .collect(),
         _ => Vec::new(),
     };
-    pointers.retain(|pointer| value.pointer(pointer).and_then(Value::as_str).is_some_and(|text| text.contains(':')));
+    pointers.retain(|pointer| {
+        value
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .is_some_and(|text| text.contains(':'))
+    });
     pointers
 }
 
 impl Edit {
     pub fn new_file(path: PathBuf, after: String) -> Option<Self> {
         let before = std::fs::read_to_string(&path).ok();
-        (before.as_ref() != Some(&after)).then(|| Self { name: path.display().to_string(), path, before, after })
+        (before.as_ref() != Some(&after)).then(|| Self {
+            name: path.display().to_string(),
+            path,
+            before,
+            after,
+        })
     }
 }
 
@@ -391,18 +528,28 @@ impl Edit {
 pub fn diff(edits: &[Edit]) -> String {
     let one = |edit: &Edit| {
         let name = edit.name.trim_start_matches('/');
-        let old_name = if edit.before.is_some() { format!("a/{name}") } else { "/dev/null".to_owned() };
+        let old_name = if edit.before.is_some() {
+            format!("a/{name}")
+        } else {
+            "/dev/null".to_owned()
+        };
         let lines = similar::TextDiff::configure()
             .algorithm(similar::Algorithm::Patience)
             .diff_lines(edit.before.as_deref().unwrap_or(""), edit.after.as_str());
-        lines.unified_diff().header(&old_name, &format!("b/{name}")).to_string()
+        lines
+            .unified_diff()
+            .header(&old_name, &format!("b/{name}"))
+            .to_string()
     };
     edits.par_iter().map(one).collect()
 }
 
 pub fn write(edits: &[Edit]) -> Result<()> {
     let stage = |edit: &Edit| {
-        anyhow::ensure!(!is_pipe(&edit.path), "piped input cannot be written back: leave out --write");
+        anyhow::ensure!(
+            !is_pipe(&edit.path),
+            "piped input cannot be written back: leave out --write"
+        );
         anyhow::ensure!(
             std::fs::read_to_string(&edit.path).ok() == edit.before,
             "{} changed while bootfit ran, so nothing was written: run it again",

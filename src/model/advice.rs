@@ -21,7 +21,18 @@ pub struct Analysis {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    clap::ValueEnum,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Confidence {
@@ -143,7 +154,12 @@ impl Advice {
 
     /// Equal for the containers of one workload.
     pub fn workload_key(&self) -> (Option<&str>, &str, &str, &str) {
-        (self.cluster.as_deref(), &self.namespace, &self.workload, &self.kind)
+        (
+            self.cluster.as_deref(),
+            &self.namespace,
+            &self.workload,
+            &self.kind,
+        )
     }
 
     pub fn has(&self, id: FindingId) -> bool {
@@ -170,8 +186,16 @@ impl Advice {
             return self.recommended.unwrap_or(self.held());
         };
         // With no boot in the window, a Guaranteed pod's advice keeps the boot's CPU, and says nothing of the rest.
-        let steady_cores = self.startup_size().map(|size| size.steady_cpu_request_cores).or(resized.cpu_request_cores);
-        self.with_requests(steady_cores.filter(|_| advised.is_guaranteed()).map(|cores| (cores, None)), true)
+        let steady_cores = self
+            .startup_size()
+            .map(|size| size.steady_cpu_request_cores)
+            .or(resized.cpu_request_cores);
+        self.with_requests(
+            steady_cores
+                .filter(|_| advised.is_guaranteed())
+                .map(|cores| (cores, None)),
+            true,
+        )
     }
 
     /// The two-phase size, if it can be applied today.
@@ -181,13 +205,22 @@ impl Advice {
 
     /// What it boots with under two-phase sizing.
     pub fn at_boot(&self, guaranteed: bool) -> Resources {
-        let requests = |size: TwoPhase| (size.cpu_request_cores, Some(size.memory_request_bytes as f64));
+        let requests = |size: TwoPhase| {
+            (
+                size.cpu_request_cores,
+                Some(size.memory_request_bytes as f64),
+            )
+        };
         self.with_requests(self.two_phase.map(requests), guaranteed)
     }
 
     /// What it is shrunk to under two-phase sizing.
     pub fn after_boot(&self, guaranteed: bool) -> Resources {
-        self.with_requests(self.startup_size().map(|size| (size.steady_cpu_request_cores, None)), guaranteed)
+        self.with_requests(
+            self.startup_size()
+                .map(|size| (size.steady_cpu_request_cores, None)),
+            guaranteed,
+        )
     }
 
     fn with_requests(&self, requests: Option<(f64, Option<f64>)>, guaranteed: bool) -> Resources {
@@ -209,7 +242,10 @@ impl Advice {
     }
 
     pub fn explain(&mut self, field: Field, text: impl Into<String>) {
-        self.arithmetic.push(Step { field, text: text.into() });
+        self.arithmetic.push(Step {
+            field,
+            text: text.into(),
+        });
     }
 
     pub fn note(&mut self, id: FindingId, severity: Severity, message: impl Into<String>) {
@@ -219,7 +255,10 @@ impl Advice {
 
 /// What a pod of these containers is charged. Metrics do not show the order of init containers, so
 /// sidecars are taken to come first, which charges the most.
-pub fn pod_charge<'a>(containers: impl IntoIterator<Item = &'a Advice>, value: impl Fn(&Advice) -> Option<f64>) -> f64 {
+pub fn pod_charge<'a>(
+    containers: impl IntoIterator<Item = &'a Advice>,
+    value: impl Fn(&Advice) -> Option<f64>,
+) -> f64 {
     let mut values: Vec<_> = containers
         .into_iter()
         .filter(|advice| advice.status != Status::Deleted)
@@ -231,22 +270,44 @@ pub fn pod_charge<'a>(containers: impl IntoIterator<Item = &'a Advice>, value: i
 
 /// `namespace/workload`, led by the cluster when there is one.
 pub fn workload_path(cluster: Option<&str>, namespace: &str, workload: &str) -> String {
-    format!("{}{namespace}/{workload}", cluster.map_or_default(|cluster| format!("{cluster}:")))
+    format!(
+        "{}{namespace}/{workload}",
+        cluster.map_or_default(|cluster| format!("{cluster}:"))
+    )
 }
 
 /// Requests over all running pods: now, and with the advice.
-pub fn request_totals<'a>(containers: impl IntoIterator<Item = &'a Advice>, resource: Resource) -> (f64, f64) {
+pub fn request_totals<'a>(
+    containers: impl IntoIterator<Item = &'a Advice>,
+    resource: Resource,
+) -> (f64, f64) {
     let field = resource.request();
-    by_workload(containers).into_iter().fold((0.0, 0.0), |(now, advised), containers| {
-        let replicas = f64::from(containers.iter().map(|advice| advice.replicas).max().unwrap_or(0));
-        let charge = |value: &dyn Fn(&Advice) -> Option<f64>| replicas * pod_charge(containers.iter().copied(), value);
-        (now + charge(&|advice| advice.held()[field]), advised + charge(&|advice| advice.held_with_advice()[field]))
-    })
+    by_workload(containers)
+        .into_iter()
+        .fold((0.0, 0.0), |(now, advised), containers| {
+            let replicas = f64::from(
+                containers
+                    .iter()
+                    .map(|advice| advice.replicas)
+                    .max()
+                    .unwrap_or(0),
+            );
+            let charge = |value: &dyn Fn(&Advice) -> Option<f64>| {
+                replicas * pod_charge(containers.iter().copied(), value)
+            };
+            (
+                now + charge(&|advice| advice.held()[field]),
+                advised + charge(&|advice| advice.held_with_advice()[field]),
+            )
+        })
 }
 
 /// The containers of each workload, in order of name.
 pub fn by_workload<'a>(containers: impl IntoIterator<Item = &'a Advice>) -> Vec<Vec<&'a Advice>> {
     let mut sorted: Vec<&Advice> = containers.into_iter().collect();
     sorted.sort_by(|a, b| (a.workload_key(), &a.container).cmp(&(b.workload_key(), &b.container)));
-    sorted.chunk_by(|a, b| a.workload_key() == b.workload_key()).map(<[_]>::to_vec).collect()
+    sorted
+        .chunk_by(|a, b| a.workload_key() == b.workload_key())
+        .map(<[_]>::to_vec)
+        .collect()
 }

@@ -27,7 +27,10 @@ pub struct Owner {
 
 impl Owner {
     pub fn runs_to_completion(&self) -> bool {
-        matches!(self.kind.as_str(), "Job" | "CronJob" | "ScaledJob" | "Workflow" | "TaskRun" | "JobSet")
+        matches!(
+            self.kind.as_str(),
+            "Job" | "CronJob" | "ScaledJob" | "Workflow" | "TaskRun" | "JobSet"
+        )
     }
 
     /// Its pods must be restarted when they exit. Of any other kind, only their ends tell.
@@ -106,7 +109,9 @@ pub struct Container {
 impl Container {
     pub fn spec_at(&self, time: f64) -> Option<Resources> {
         let later = self.specs.partition_point(|(since, _)| *since <= time);
-        self.specs.get(later.saturating_sub(1)).map(|(_, spec)| *spec)
+        self.specs
+            .get(later.saturating_sub(1))
+            .map(|(_, spec)| *spec)
     }
 }
 
@@ -162,12 +167,20 @@ pub enum ExitReason {
 impl Workload {
     /// A scheduled one if there is any, since a pending pod may be a rollout that cannot go ahead.
     pub fn newest_pod(&self) -> Option<&Pod> {
-        self.pods.iter().max_by(|a, b| a.scheduled.cmp(&b.scheduled).then(a.created.total_cmp(&b.created)))
+        self.pods.iter().max_by(|a, b| {
+            a.scheduled
+                .cmp(&b.scheduled)
+                .then(a.created.total_cmp(&b.created))
+        })
     }
 
     /// Forgets what happened outside `window`, as if it had been read alone.
     pub fn within(&self, window: Window) -> Option<Self> {
-        let pods: Vec<Pod> = self.pods.iter().filter_map(|pod| pod.within(window)).collect();
+        let pods: Vec<Pod> = self
+            .pods
+            .iter()
+            .filter_map(|pod| pod.within(window))
+            .collect();
         let was_running = pods.iter().any(|pod| pod.is_active_at(window.end));
         (!pods.is_empty()).then(|| Self {
             owner: self.owner.clone(),
@@ -193,9 +206,14 @@ impl Pod {
     }
 
     fn within(&self, window: Window) -> Option<Self> {
-        let mut pod = Self { active: self.active.overlap(window)?, ..self.clone() };
+        let mut pod = Self {
+            active: self.active.overlap(window)?,
+            ..self.clone()
+        };
         for container in &mut pod.containers {
-            let known = container.specs.partition_point(|(since, _)| *since <= window.end);
+            let known = container
+                .specs
+                .partition_point(|(since, _)| *since <= window.end);
             container.specs.truncate(known.max(1));
             container.killed_earlier |= container
                 .lives

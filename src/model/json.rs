@@ -26,11 +26,19 @@ pub fn list(value: &Value) -> &[Value] {
 
 /// Labels, annotations and the like.
 pub fn pairs(value: &Value) -> std::collections::BTreeMap<String, String> {
-    value.as_object().into_iter().flatten().filter_map(|(key, value)| Some((key.clone(), text(value)?))).collect()
+    value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter_map(|(key, value)| Some((key.clone(), text(value)?)))
+        .collect()
 }
 
 pub fn amount(value: &Value) -> anyhow::Result<Option<f64>> {
-    anyhow::ensure!(!value.is_object() && !value.is_array(), "a list or mapping stands where a quantity should");
+    anyhow::ensure!(
+        !value.is_object() && !value.is_array(),
+        "a list or mapping stands where a quantity should"
+    );
     text(value).map(|text| quantity::parse(&text)).transpose()
 }
 
@@ -38,7 +46,9 @@ pub fn amount(value: &Value) -> anyhow::Result<Option<f64>> {
 pub fn read_resources(block: &Value) -> anyhow::Result<Resources> {
     let is_mapping = |value: &Value| value.is_object() || value.is_null();
     anyhow::ensure!(
-        [block, &block["requests"], &block["limits"]].into_iter().all(is_mapping),
+        [block, &block["requests"], &block["limits"]]
+            .into_iter()
+            .all(is_mapping),
         "resources is not a mapping of requests and limits"
     );
     let mut resources = Resources::default();
@@ -61,7 +71,10 @@ pub fn pod_template(kind: &str) -> &'static [&'static str] {
 /// The inverse of [`read_resources`].
 pub fn resources_block(resources: &Resources) -> Value {
     let mut block = serde_json::json!({});
-    for (field, value) in Field::ALL.into_iter().filter_map(|field| Some((field, resources[field]?))) {
+    for (field, value) in Field::ALL
+        .into_iter()
+        .filter_map(|field| Some((field, resources[field]?)))
+    {
         block[field.section()][field.resource().name()] = field.resource().canonical(value).into();
     }
     block

@@ -20,7 +20,14 @@ impl Policy {
     /// For judging one pod alone, when room in the quota is judged across the namespace.
     pub fn with_empty_quotas(&self) -> Self {
         Self {
-            quotas: self.quotas.iter().map(|quota| Quota { used: Resources::default(), ..quota.clone() }).collect(),
+            quotas: self
+                .quotas
+                .iter()
+                .map(|quota| Quota {
+                    used: Resources::default(),
+                    ..quota.clone()
+                })
+                .collect(),
             ..self.clone()
         }
     }
@@ -46,7 +53,9 @@ pub struct Scope {
 impl Quota {
     /// The field behind a key of `spec.hard`.
     pub fn field(key: &str) -> Option<Field> {
-        Resource::named(key).map(Resource::request).or_else(|| Field::ALL.into_iter().find(|field| field.key() == key))
+        Resource::named(key)
+            .map(Resource::request)
+            .or_else(|| Field::ALL.into_iter().find(|field| field.key() == key))
     }
 }
 
@@ -71,7 +80,15 @@ pub struct Bounds {
 
 impl Bounds {
     pub fn new(resource: Resource, per_pod: bool) -> Self {
-        Self { resource, per_pod, min: None, max: None, default_limit: None, default_request: None, max_ratio: None }
+        Self {
+            resource,
+            per_pod,
+            min: None,
+            max: None,
+            default_limit: None,
+            default_request: None,
+            max_ratio: None,
+        }
     }
 
     /// The value that a LimitRange keeps under `key`.

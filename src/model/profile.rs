@@ -70,7 +70,10 @@ impl Profile {
 
     /// The largest working set sampled in either phase.
     pub fn sampled_peak(&self) -> Option<f64> {
-        stats::max_known([self.memory.startup_max, self.steady.and_then(|steady| steady.memory_max_bytes)])
+        stats::max_known([
+            self.memory.startup_max,
+            self.steady.and_then(|steady| steady.memory_max_bytes),
+        ])
     }
 }
 

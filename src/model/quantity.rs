@@ -36,20 +36,33 @@ pub fn parse(text: &str) -> Result<f64> {
 /// Cores as the API server would print them: `250m`, `2`.
 pub fn cpu(cores: f64) -> String {
     let milli = (cores * 1000.0).round();
-    if milli % 1000.0 == 0.0 { format!("{}", milli / 1000.0) } else { format!("{milli}m") }
+    if milli % 1000.0 == 0.0 {
+        format!("{}", milli / 1000.0)
+    } else {
+        format!("{milli}m")
+    }
 }
 
 /// Bytes as the API server would print them: `1536Mi`, `2Gi`.
 pub fn memory(bytes: f64) -> String {
     let bytes = bytes.round();
     let exact = |unit: f64| bytes != 0.0 && bytes % unit == 0.0;
-    let binary = BINARY_SUFFIXES.iter().zip(1..7).map(|(suffix, power)| (suffix, 1024f64.powi(power)));
-    let decimal = DECIMAL_SUFFIXES[4..].iter().zip(1..7).map(|(suffix, power)| (suffix, 1000f64.powi(power)));
+    let binary = BINARY_SUFFIXES
+        .iter()
+        .zip(1..7)
+        .map(|(suffix, power)| (suffix, 1024f64.powi(power)));
+    let decimal = DECIMAL_SUFFIXES[4..]
+        .iter()
+        .zip(1..7)
+        .map(|(suffix, power)| (suffix, 1000f64.powi(power)));
     binary
         .chain(decimal)
         .filter(|(_, unit)| exact(*unit))
         .max_by(|a, b| a.1.total_cmp(&b.1))
-        .map_or_else(|| format!("{bytes}"), |(suffix, unit)| format!("{}{suffix}", bytes / unit))
+        .map_or_else(
+            || format!("{bytes}"),
+            |(suffix, unit)| format!("{}{suffix}", bytes / unit),
+        )
 }
 
 /// Bytes for a reader: whole Mi, or Gi with one decimal once Mi gets long.
@@ -91,6 +104,14 @@ mod tests {
     #[test]
     fn writes_the_canonical_form() {
         assert_eq!([cpu(1.5), cpu(2.0), cpu(0.02)], ["1500m", "2", "20m"]);
-        assert_eq!([memory(1.5 * GI), memory(1024.0 * MI), memory(5e8), memory(0.0)], ["1536Mi", "1Gi", "500M", "0"]);
+        assert_eq!(
+            [
+                memory(1.5 * GI),
+                memory(1024.0 * MI),
+                memory(5e8),
+                memory(0.0)
+            ],
+            ["1536Mi", "1Gi", "500M", "0"]
+        );
     }
 }

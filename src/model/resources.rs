@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::quantity::{self, MI};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Resource {
     Cpu,
@@ -18,7 +20,9 @@ impl Resource {
     pub const ALL: [Self; 2] = [Self::Cpu, Self::Memory];
 
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|resource| resource.name() == name)
+        Self::ALL
+            .into_iter()
+            .find(|resource| resource.name() == name)
     }
 
     /// The key in a manifest.
@@ -99,7 +103,9 @@ impl Resource {
 }
 
 /// One of the four numbers in a `resources:` block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Field {
     CpuRequest,
@@ -109,7 +115,12 @@ pub enum Field {
 }
 
 impl Field {
-    pub const ALL: [Self; 4] = [Self::CpuRequest, Self::MemoryRequest, Self::CpuLimit, Self::MemoryLimit];
+    pub const ALL: [Self; 4] = [
+        Self::CpuRequest,
+        Self::MemoryRequest,
+        Self::CpuLimit,
+        Self::MemoryLimit,
+    ];
 
     pub fn resource(self) -> Resource {
         match self {
@@ -124,7 +135,11 @@ impl Field {
 
     /// `requests` or `limits`.
     pub fn section(self) -> &'static str {
-        if self.is_limit() { "limits" } else { "requests" }
+        if self.is_limit() {
+            "limits"
+        } else {
+            "requests"
+        }
     }
 
     /// `requests.cpu`, as a quota spells it.
@@ -133,11 +148,18 @@ impl Field {
     }
 
     pub fn title(self) -> String {
-        format!("{} {}", self.resource().title(), if self.is_limit() { "limit" } else { "request" })
+        format!(
+            "{} {}",
+            self.resource().title(),
+            if self.is_limit() { "limit" } else { "request" }
+        )
     }
 
     pub fn readable(self, value: Option<f64>) -> String {
-        value.map_or_else(|| "none".to_owned(), |value| self.resource().readable(value))
+        value.map_or_else(
+            || "none".to_owned(),
+            |value| self.resource().readable(value),
+        )
     }
 }
 
@@ -154,7 +176,9 @@ pub struct Resources {
 
 /// Writes bytes as an integer, which is how scripts expect them.
 pub fn whole<S: serde::Serializer>(value: &Option<f64>, serializer: S) -> Result<S::Ok, S::Error> {
-    value.map(|value| value.round() as i64).serialize(serializer)
+    value
+        .map(|value| value.round() as i64)
+        .serialize(serializer)
 }
 
 impl Resources {
@@ -177,7 +201,8 @@ impl Resources {
     /// Brings each request down to its limit.
     pub fn cap_requests(&mut self) {
         for resource in Resource::ALL {
-            if let (Some(request), Some(limit)) = (self[resource.request()], self[resource.limit()]) {
+            if let (Some(request), Some(limit)) = (self[resource.request()], self[resource.limit()])
+            {
                 self[resource.request()] = Some(request.min(limit));
             }
         }
@@ -190,8 +215,15 @@ impl Resources {
             if fields.iter().any(|field| self[*field].is_some()) {
                 text += &format!("  {}:\n", fields[0].section());
             }
-            for (resource, value) in fields.iter().filter_map(|field| Some((field.resource(), self[*field]?))) {
-                text += &format!("    {}: \"{}\"\n", resource.name(), resource.canonical(value));
+            for (resource, value) in fields
+                .iter()
+                .filter_map(|field| Some((field.resource(), self[*field]?)))
+            {
+                text += &format!(
+                    "    {}: \"{}\"\n",
+                    resource.name(),
+                    resource.canonical(value)
+                );
             }
         }
         text
@@ -222,7 +254,9 @@ impl IndexMut<Field> for Resources {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     /// An init container that keeps running.

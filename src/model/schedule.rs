@@ -25,20 +25,35 @@ impl Schedule {
     pub fn parse(text: &str) -> Result<Self> {
         let (mut settle, mut cpu_peak, mut pairs) = (None, None, [[None; 2]; 2]);
         for setting in text.split_whitespace() {
-            let (key, value) = setting.split_once('=').with_context(|| format!("{setting:?} is not key=value"))?;
-            match key.split_once('.').map(|(phase, resource)| (phase, Resource::named(resource))) {
+            let (key, value) = setting
+                .split_once('=')
+                .with_context(|| format!("{setting:?} is not key=value"))?;
+            match key
+                .split_once('.')
+                .map(|(phase, resource)| (phase, Resource::named(resource)))
+            {
                 None if key == "settle" => settle = Some(time::parse_duration(value)?),
                 Some(("peak", Some(Resource::Cpu))) => cpu_peak = Some(quantity::parse(value)?),
                 Some((phase @ ("startup" | "steady"), Some(resource))) => {
-                    pairs[resource as usize][usize::from(phase == "steady")] = Some(quantity::parse(value)?)
+                    pairs[resource as usize][usize::from(phase == "steady")] =
+                        Some(quantity::parse(value)?)
                 }
-                _ => bail!("{key:?} is not settle, peak.cpu, or startup. or steady. with cpu or memory"),
+                _ => bail!(
+                    "{key:?} is not settle, peak.cpu, or startup. or steady. with cpu or memory"
+                ),
             }
         }
-        let mut schedule = Self { settle: settle.context("settle is missing")?, requests: [None; 2], cpu_peak };
+        let mut schedule = Self {
+            settle: settle.context("settle is missing")?,
+            requests: [None; 2],
+            cpu_peak,
+        };
         for resource in Resource::ALL {
             let ([startup, steady], name) = (pairs[resource as usize], resource.name());
-            ensure!(startup.is_some() == steady.is_some(), "startup.{name} and steady.{name} go together");
+            ensure!(
+                startup.is_some() == steady.is_some(),
+                "startup.{name} and steady.{name} go together"
+            );
             let least = resource.unit();
             ensure!(
                 steady.is_none_or(|steady| steady >= least) && steady <= startup,
@@ -55,13 +70,18 @@ impl Schedule {
     /// though not below twice the steady peak, and memory stays: its limit is never lowered.
     pub fn apply(&self, mut resources: Resources, booting: bool, guaranteed: bool) -> Resources {
         for resource in Resource::ALL {
-            let Some((startup, steady)) = self.requests[resource as usize] else { continue };
+            let Some((startup, steady)) = self.requests[resource as usize] else {
+                continue;
+            };
             let request = if booting { startup } else { steady };
             if !guaranteed {
                 resources[resource.request()] = Some(request);
             } else if resource == Resource::Cpu {
-                let cores = request.max(Resource::Cpu.round_up(2.0 * self.cpu_peak.unwrap_or(steady))).min(startup);
-                (resources.cpu_request_cores, resources.cpu_limit_cores) = (Some(cores), Some(cores));
+                let cores = request
+                    .max(Resource::Cpu.round_up(2.0 * self.cpu_peak.unwrap_or(steady)))
+                    .min(startup);
+                (resources.cpu_request_cores, resources.cpu_limit_cores) =
+                    (Some(cores), Some(cores));
             }
         }
         resources.cap_requests();
@@ -83,6 +103,12 @@ impl std::fmt::Display for Schedule {
                 )?;
             }
         }
-        self.cpu_peak.map_or(Ok(()), |peak| write!(out, " peak.cpu={}", quantity::cpu(Resource::Cpu.round_up(peak))))
+        self.cpu_peak.map_or(Ok(()), |peak| {
+            write!(
+                out,
+                " peak.cpu={}",
+                quantity::cpu(Resource::Cpu.round_up(peak))
+            )
+        })
     }
 }

@@ -96,10 +96,14 @@ impl Settings {
         if self.overrides.is_empty() {
             return &self.sizing;
         }
-        [format!("{namespace}/{workload}/{container}"), format!("{namespace}/{workload}"), namespace.to_owned()]
-            .iter()
-            .find_map(|key| self.overrides.get(key))
-            .unwrap_or(&self.sizing)
+        [
+            format!("{namespace}/{workload}/{container}"),
+            format!("{namespace}/{workload}"),
+            namespace.to_owned(),
+        ]
+        .iter()
+        .find_map(|key| self.overrides.get(key))
+        .unwrap_or(&self.sizing)
     }
 
     pub fn of(&self, advice: &Advice) -> &Sizing {
@@ -109,7 +113,10 @@ impl Settings {
 
 /// A quantity, quoted or bare.
 #[derive(Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a quantity such as \"250m\" or \"64Mi\"")]
+#[serde(
+    untagged,
+    expecting = "expected a quantity such as \"250m\" or \"64Mi\""
+)]
 enum Spelled {
     Number(f64),
     Text(String),
@@ -120,21 +127,27 @@ fn amount<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
         Spelled::Number(value) => value,
         Spelled::Text(text) => quantity::parse(&text).map_err(D::Error::custom)?,
     };
-    if value >= 0.0 && value.is_finite() { Ok(value) } else { Err(D::Error::custom("a quantity cannot be negative")) }
+    if value >= 0.0 && value.is_finite() {
+        Ok(value)
+    } else {
+        Err(D::Error::custom("a quantity cannot be negative"))
+    }
 }
 
 fn cores<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
     match amount(input)? {
-        value if value > 8.0 => Err(D::Error::custom(format!("that is {value} cores: write millicores as in \"50m\""))),
+        value if value > 8.0 => Err(D::Error::custom(format!(
+            "that is {value} cores: write millicores as in \"50m\""
+        ))),
         value => Ok(value),
     }
 }
 
 fn bytes<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
     match amount(input)? {
-        value if value > 0.0 && value < 65536.0 => {
-            Err(D::Error::custom(format!("that is {value} bytes: add a unit, as in \"64Mi\"")))
-        }
+        value if value > 0.0 && value < 65536.0 => Err(D::Error::custom(format!(
+            "that is {value} bytes: add a unit, as in \"64Mi\""
+        ))),
         value => Ok(value),
     }
 }
@@ -142,12 +155,16 @@ fn bytes<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
 fn margin<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
     match f64::deserialize(input)? {
         value @ 1.0..=8.0 => Ok(value),
-        value => Err(D::Error::custom(format!("{value} is not a multiplier from 1 to 8: write 1.15 for 15% more"))),
+        value => Err(D::Error::custom(format!(
+            "{value} is not a multiplier from 1 to 8: write 1.15 for 15% more"
+        ))),
     }
 }
 
 pub fn some_duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
-    time::parse_duration(&String::deserialize(input)?).map(Some).map_err(D::Error::custom)
+    time::parse_duration(&String::deserialize(input)?)
+        .map(Some)
+        .map_err(D::Error::custom)
 }
 
 fn positive_duration<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {

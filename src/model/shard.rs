@@ -24,14 +24,27 @@ impl Shard {
         if window == self.window {
             return Ok(self.clone());
         }
-        let inside = col("time").gt(lit(window.start)).and(col("time").lt_eq(lit(window.end)));
+        let inside = col("time")
+            .gt(lit(window.start))
+            .and(col("time").lt_eq(lit(window.end)));
         // A quota's usage was read at the shard's end, and is no part of an earlier time.
         let policy = &self.namespace.policy;
-        let policy = if window.end < self.window.end { policy.with_empty_quotas() } else { policy.clone() };
+        let policy = if window.end < self.window.end {
+            policy.with_empty_quotas()
+        } else {
+            policy.clone()
+        };
         Ok(Self {
-            namespace: Namespace { policy, ..self.namespace.clone() },
+            namespace: Namespace {
+                policy,
+                ..self.namespace.clone()
+            },
             window,
-            workloads: self.workloads.iter().filter_map(|workload| workload.within(window)).collect(),
+            workloads: self
+                .workloads
+                .iter()
+                .filter_map(|workload| workload.within(window))
+                .collect(),
             rows: self.rows.clone().lazy().filter(inside).collect()?,
         })
     }

@@ -55,7 +55,9 @@ impl std::fmt::Display for Window {
 }
 
 pub fn timestamp(time: f64) -> String {
-    DateTime::from_timestamp(time as i64, 0).unwrap_or_default().to_rfc3339_opts(SecondsFormat::Secs, true)
+    DateTime::from_timestamp(time as i64, 0)
+        .unwrap_or_default()
+        .to_rfc3339_opts(SecondsFormat::Secs, true)
 }
 
 /// `46s`, `12m`, `3.5h`, `7d`.
@@ -73,13 +75,19 @@ pub fn readable_duration(seconds: f64) -> String {
 /// Seconds in `90s`, `1h30m`, `7 days`.
 pub fn parse_duration(text: &str) -> Result<f64> {
     let text = text.trim();
-    let wrong =
-        |cause: &dyn std::fmt::Display| anyhow!("{text:?} is not a duration ({cause}): write it like 90s, 40m or 7d");
+    let wrong = |cause: &dyn std::fmt::Display| {
+        anyhow!("{text:?} is not a duration ({cause}): write it like 90s, 40m or 7d")
+    };
     if text.ends_with('M') {
         return Err(wrong(&"M could mean minutes or months"));
     }
-    let seconds = humantime::parse_duration(&text.to_lowercase()).map_err(|cause| wrong(&cause))?.as_secs_f64();
-    ensure!(seconds <= 3660.0 * DAY, "{text:?} is more than ten years: give a shorter duration");
+    let seconds = humantime::parse_duration(&text.to_lowercase())
+        .map_err(|cause| wrong(&cause))?
+        .as_secs_f64();
+    ensure!(
+        seconds <= 3660.0 * DAY,
+        "{text:?} is more than ten years: give a shorter duration"
+    );
     Ok(seconds)
 }
 
@@ -91,18 +99,29 @@ pub fn parse_time(text: &str) -> Result<f64> {
             seconds.is_finite() && seconds >= 1e9,
             "{text} is before 2001 as Unix seconds: write a date like 2027-01-02T15:00:00Z"
         );
-        ensure!(seconds < 1e11, "{text} looks like milliseconds: give Unix seconds");
+        ensure!(
+            seconds < 1e11,
+            "{text} looks like milliseconds: give Unix seconds"
+        );
         return Ok(seconds.floor());
     }
-    let spelled = text.to_uppercase().replace(" UTC", "Z").replacen(' ', "T", 1).replace(' ', "");
+    let spelled = text
+        .to_uppercase()
+        .replace(" UTC", "Z")
+        .replacen(' ', "T", 1)
+        .replace(' ', "");
     let zoned = DateTime::parse_from_rfc3339(&spelled)
         .or_else(|_| DateTime::parse_from_str(&spelled, "%Y-%m-%dT%H:%M:%S%#z"))
         .or_else(|_| DateTime::parse_from_str(&spelled, "%Y-%m-%dT%H:%M%#z"));
     if let Ok(time) = zoned {
         return Ok(time.timestamp() as f64);
     }
-    if spelled.parse::<NaiveDateTime>().is_ok() || NaiveDateTime::parse_from_str(&spelled, "%Y-%m-%dT%H:%M").is_ok() {
-        bail!("{text:?} has no time zone: write {spelled}Z for UTC, or add an offset such as +01:00");
+    if spelled.parse::<NaiveDateTime>().is_ok()
+        || NaiveDateTime::parse_from_str(&spelled, "%Y-%m-%dT%H:%M").is_ok()
+    {
+        bail!(
+            "{text:?} has no time zone: write {spelled}Z for UTC, or add an offset such as +01:00"
+        );
     }
     if spelled.parse::<NaiveDate>().is_ok() {
         bail!("{text:?} has no time of day or zone: write {spelled}T00:00:00Z for midnight UTC");
@@ -119,10 +138,19 @@ mod tests {
         for text in ["7d", "1w", "168h", "7D", " 7 days ", "6d24h", "3.5d 84h"] {
             assert_eq!(parse_duration(text).unwrap(), 7.0 * DAY, "{text}");
         }
-        for (text, cause) in
-            [("7", "unit"), ("40M", "minutes or months"), ("-1d", "not a duration"), ("20y", "ten years")]
-        {
-            assert!(parse_duration(text).unwrap_err().to_string().contains(cause), "{text}");
+        for (text, cause) in [
+            ("7", "unit"),
+            ("40M", "minutes or months"),
+            ("-1d", "not a duration"),
+            ("20y", "ten years"),
+        ] {
+            assert!(
+                parse_duration(text)
+                    .unwrap_err()
+                    .to_string()
+                    .contains(cause),
+                "{text}"
+            );
         }
     }
 
@@ -145,7 +173,10 @@ mod tests {
             ("20270102", "before 2001"),
             ("01/02/2027", "not a time"),
         ] {
-            assert!(parse_time(text).unwrap_err().to_string().contains(cause), "{text}");
+            assert!(
+                parse_time(text).unwrap_err().to_string().contains(cause),
+                "{text}"
+            );
         }
     }
 }

@@ -38,7 +38,8 @@ impl Throttling {
 
     /// `None` where there is no CPU limit, and so no series.
     pub fn ratio(self) -> Option<f64> {
-        (self.periods >= 1.0).then(|| super::stats::rounded((self.throttled / self.periods).clamp(0.0, 1.0), 4))
+        (self.periods >= 1.0)
+            .then(|| super::stats::rounded((self.throttled / self.periods).clamp(0.0, 1.0), 4))
     }
 }
 

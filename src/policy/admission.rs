@@ -42,14 +42,26 @@ fn ensure(holds: bool, reason: impl FnOnce() -> String) -> Result<(), String> {
 
 impl PodShape {
     pub fn of(containers: impl IntoIterator<Item = (Role, Resources)>) -> Self {
-        Self { containers: containers.into_iter().collect(), ..Self::default() }
+        Self {
+            containers: containers.into_iter().collect(),
+            ..Self::default()
+        }
     }
 
     /// `None` when nothing sets the field.
     pub fn total(&self, field: Field) -> Option<f64> {
-        let any = self.containers.iter().any(|(_, resources)| resources[field].is_some());
+        let any = self
+            .containers
+            .iter()
+            .any(|(_, resources)| resources[field].is_some());
         self.pod_level[field].or_else(|| {
-            any.then(|| pod_total(self.containers.iter().map(|(role, resources)| (*role, resources[field]))))
+            any.then(|| {
+                pod_total(
+                    self.containers
+                        .iter()
+                        .map(|(role, resources)| (*role, resources[field])),
+                )
+            })
         })
     }
 
@@ -61,9 +73,16 @@ impl PodShape {
         let deciding: Vec<Resources> = if self.has_pod_level() {
             vec![self.pod_level]
         } else {
-            self.containers.iter().map(|container| container.1).collect()
+            self.containers
+                .iter()
+                .map(|container| container.1)
+                .collect()
         };
-        if deciding.iter().all(|resources| Field::ALL.iter().all(|field| resources[*field].unwrap_or(0.0) == 0.0)) {
+        if deciding.iter().all(|resources| {
+            Field::ALL
+                .iter()
+                .all(|field| resources[*field].unwrap_or(0.0) == 0.0)
+        }) {
             Qos::BestEffort
         } else if deciding.iter().all(Resources::is_guaranteed) {
             Qos::Guaranteed
@@ -98,11 +117,18 @@ pub fn with_defaults(policy: &Policy, pod: &PodShape) -> PodShape {
     let mut pod = pod.clone();
     for (_, resources) in &mut pod.containers {
         for resource in Resource::ALL {
-            resources[resource.request()] = resources[resource.request()].or(resources[resource.limit()]);
+            resources[resource.request()] =
+                resources[resource.request()].or(resources[resource.limit()]);
         }
         // Across LimitRanges the first default wins; within one, the last.
-        let all = policy.limit_ranges.iter().flat_map(|range| range.bounds.iter().rev());
-        for bounds in all.filter(|bounds| !bounds.per_pod).map(|bounds| bounds.completed()) {
+        let all = policy
+            .limit_ranges
+            .iter()
+            .flat_map(|range| range.bounds.iter().rev());
+        for bounds in all
+            .filter(|bounds| !bounds.per_pod)
+            .map(|bounds| bounds.completed())
+        {
             let (request, limit) = (bounds.resource.request(), bounds.resource.limit());
             resources[limit] = resources[limit].or(bounds.default_limit);
             resources[request] = resources[request].or(bounds.default_request);
@@ -112,9 +138,14 @@ pub fn with_defaults(policy: &Policy, pod: &PodShape) -> PodShape {
 }
 
 fn validate(pod: &PodShape) -> Result<(), String> {
-    let containers = PodShape { pod_level: Resources::default(), ..pod.clone() };
+    let containers = PodShape {
+        pod_level: Resources::default(),
+        ..pod.clone()
+    };
     for resource in Resource::ALL {
-        let (request, limit, show) = (resource.request(), resource.limit(), |value| resource.readable(value));
+        let (request, limit, show) = (resource.request(), resource.limit(), |value| {
+            resource.readable(value)
+        });
         for (_, resources) in &pod.containers {
             if let Some((request, limit)) = resources[request].zip(resources[limit]) {
                 ensure(!exceeds(request, limit), || {
@@ -128,13 +159,26 @@ fn validate(pod: &PodShape) -> Result<(), String> {
             }
             if let Some((own, whole)) = resources[limit].zip(pod.pod_level[limit]) {
                 ensure(!exceeds(own, whole), || {
-                    format!("refuses a {} of {} above the pod-level {}", limit.title(), show(own), show(whole))
+                    format!(
+                        "refuses a {} of {} above the pod-level {}",
+                        limit.title(),
+                        show(own),
+                        show(whole)
+                    )
                 })?;
             }
         }
-        if let Some((sum, whole)) = containers.total(request).zip(pod.pod_level[request].or(pod.pod_level[limit])) {
+        if let Some((sum, whole)) = containers
+            .total(request)
+            .zip(pod.pod_level[request].or(pod.pod_level[limit]))
+        {
             ensure(!exceeds(sum, whole), || {
-                format!("refuses {}s of {} in all above the pod-level {}", request.title(), show(sum), show(whole))
+                format!(
+                    "refuses {}s of {} in all above the pod-level {}",
+                    request.title(),
+                    show(sum),
+                    show(whole)
+                )
             })?;
         }
     }
@@ -143,7 +187,10 @@ fn validate(pod: &PodShape) -> Result<(), String> {
 
 fn check_range(bounds: &Bounds, pod: &PodShape) -> Result<(), String> {
     let (resource, show) = (bounds.resource, |value| bounds.resource.readable(value));
-    let (name, unit) = (resource.title(), if bounds.per_pod { "pod" } else { "container" });
+    let (name, unit) = (
+        resource.title(),
+        if bounds.per_pod { "pod" } else { "container" },
+    );
     let subjects = match bounds.per_pod {
         true => vec![Resources::from_fn(|field| pod.total(field))],
         false => pod.containers.iter().map(|container| container.1).collect(),
@@ -151,14 +198,21 @@ fn check_range(bounds: &Bounds, pod: &PodShape) -> Result<(), String> {
     for resources in subjects {
         let (request, limit) = (resources[resource.request()], resources[resource.limit()]);
         if let Some(min) = bounds.min {
-            let holds =
-                request.is_some_and(|request| !exceeds(min, request)) && limit.is_none_or(|limit| !exceeds(min, limit));
-            ensure(holds, || format!("requires at least {} of {name} per {unit}", show(min)))?;
+            let holds = request.is_some_and(|request| !exceeds(min, request))
+                && limit.is_none_or(|limit| !exceeds(min, limit));
+            ensure(holds, || {
+                format!("requires at least {} of {name} per {unit}", show(min))
+            })?;
         }
         if let Some(max) = bounds.max {
-            let holds =
-                limit.is_some_and(|limit| !exceeds(limit, max)) && request.is_none_or(|request| !exceeds(request, max));
-            ensure(holds, || format!("requires a {name} limit of at most {} per {unit}", show(max)))?;
+            let holds = limit.is_some_and(|limit| !exceeds(limit, max))
+                && request.is_none_or(|request| !exceeds(request, max));
+            ensure(holds, || {
+                format!(
+                    "requires a {name} limit of at most {} per {unit}",
+                    show(max)
+                )
+            })?;
         }
         if let Some(ratio) = bounds.max_ratio {
             ensure(within_ratio(request, limit, ratio), || {
@@ -170,42 +224,83 @@ fn check_range(bounds: &Bounds, pod: &PodShape) -> Result<(), String> {
 }
 
 fn within_ratio(request: Option<f64>, limit: Option<f64>, ratio: f64) -> bool {
-    request.zip(limit).is_some_and(|(request, limit)| request > 0.0 && limit > 0.0 && limit / request <= ratio + 1e-9)
+    request.zip(limit).is_some_and(|(request, limit)| {
+        request > 0.0 && limit > 0.0 && limit / request <= ratio + 1e-9
+    })
 }
 
 fn check_rule(Rule { demands, .. }: &Rule, pod: &PodShape) -> Result<(), String> {
     for (_, resources) in &pod.containers {
-        ensure(!demands.forbids_cpu_limit || resources.cpu_limit_cores.is_none(), || "forbids a CPU limit".to_owned())?;
+        ensure(
+            !demands.forbids_cpu_limit || resources.cpu_limit_cores.is_none(),
+            || "forbids a CPU limit".to_owned(),
+        )?;
         for field in Field::ALL {
             let (value, min, max) = (resources[field], demands.min[field], demands.max[field]);
-            ensure(value.is_some() || !demands.required.contains(&field), || format!("requires a {}", field.title()))?;
-            ensure(!min.zip(value).is_some_and(|(min, value)| exceeds(min, value)), || {
-                format!("requires a {} of at least {}", field.title(), field.readable(min))
-            })?;
-            ensure(!max.zip(value).is_some_and(|(max, value)| exceeds(value, max)), || {
-                format!("allows a {} of at most {}", field.title(), field.readable(max))
-            })?;
+            ensure(
+                value.is_some() || !demands.required.contains(&field),
+                || format!("requires a {}", field.title()),
+            )?;
+            ensure(
+                !min.zip(value)
+                    .is_some_and(|(min, value)| exceeds(min, value)),
+                || {
+                    format!(
+                        "requires a {} of at least {}",
+                        field.title(),
+                        field.readable(min)
+                    )
+                },
+            )?;
+            ensure(
+                !max.zip(value)
+                    .is_some_and(|(max, value)| exceeds(value, max)),
+                || {
+                    format!(
+                        "allows a {} of at most {}",
+                        field.title(),
+                        field.readable(max)
+                    )
+                },
+            )?;
         }
-        for (resource, ratio) in
-            Resource::ALL.into_iter().filter_map(|resource| Some((resource, demands.max_ratio(resource)?)))
+        for (resource, ratio) in Resource::ALL
+            .into_iter()
+            .filter_map(|resource| Some((resource, demands.max_ratio(resource)?)))
         {
             let (request, limit) = (resources[resource.request()], resources[resource.limit()]);
-            ensure(limit.is_none() || within_ratio(request, limit, ratio), || {
-                format!("allows a {} limit of at most {ratio} times the request", resource.title())
-            })?;
+            ensure(
+                limit.is_none() || within_ratio(request, limit, ratio),
+                || {
+                    format!(
+                        "allows a {} limit of at most {ratio} times the request",
+                        resource.title()
+                    )
+                },
+            )?;
         }
     }
     Ok(())
 }
 
 pub fn covers(quota: &Quota, pod: &PodShape) -> bool {
-    let matches = |Scope { name, operator, values }: &Scope| match (name.as_str(), operator.as_str()) {
+    let matches = |Scope {
+                       name,
+                       operator,
+                       values,
+                   }: &Scope| match (name.as_str(), operator.as_str()) {
         ("Terminating", _) => pod.terminating,
         ("NotTerminating", _) => !pod.terminating,
         ("BestEffort", _) => pod.qos() == Qos::BestEffort,
         ("NotBestEffort", _) => pod.qos() != Qos::BestEffort,
-        ("PriorityClass", "In") => pod.priority_class.as_ref().is_some_and(|class| values.contains(class)),
-        ("PriorityClass", "NotIn") => pod.priority_class.as_ref().is_none_or(|class| !values.contains(class)),
+        ("PriorityClass", "In") => pod
+            .priority_class
+            .as_ref()
+            .is_some_and(|class| values.contains(class)),
+        ("PriorityClass", "NotIn") => pod
+            .priority_class
+            .as_ref()
+            .is_none_or(|class| !values.contains(class)),
         ("PriorityClass", "DoesNotExist") => pod.priority_class.is_none(),
         ("PriorityClass", _) => pod.priority_class.is_some(),
         _ => false,
@@ -214,13 +309,34 @@ pub fn covers(quota: &Quota, pod: &PodShape) -> bool {
 }
 
 fn check_quota(quota: &Quota, pod: &PodShape) -> Result<(), String> {
-    for (field, hard) in Field::ALL.into_iter().filter_map(|field| Some((field, quota.hard[field]?))) {
-        let is_set = pod.has_pod_level() || pod.containers.iter().all(|(_, resources)| resources[field].is_some());
-        ensure(is_set, || format!("counts {}, so every container needs a {}", field.key(), field.title()))?;
-        let (wanted, used) = (pod.total(field).unwrap_or(0.0), quota.used[field].unwrap_or(0.0));
+    for (field, hard) in Field::ALL
+        .into_iter()
+        .filter_map(|field| Some((field, quota.hard[field]?)))
+    {
+        let is_set = pod.has_pod_level()
+            || pod
+                .containers
+                .iter()
+                .all(|(_, resources)| resources[field].is_some());
+        ensure(is_set, || {
+            format!(
+                "counts {}, so every container needs a {}",
+                field.key(),
+                field.title()
+            )
+        })?;
+        let (wanted, used) = (
+            pod.total(field).unwrap_or(0.0),
+            quota.used[field].unwrap_or(0.0),
+        );
         let show = |value| field.resource().readable(value);
         ensure(wanted == 0.0 || !exceeds(used + wanted, hard), || {
-            format!("has {} of {} left, and the pod needs {}", show((hard - used).max(0.0)), field.key(), show(wanted))
+            format!(
+                "has {} of {} left, and the pod needs {}",
+                show((hard - used).max(0.0)),
+                field.key(),
+                show(wanted)
+            )
         })?;
     }
     Ok(())

@@ -61,7 +61,12 @@ pub struct Harm {
 
 impl Pointer {
     pub fn dotted(path: &str) -> Self {
-        Self::Keys(path.split('.').filter(|key| !key.is_empty()).map(str::to_owned).collect())
+        Self::Keys(
+            path.split('.')
+                .filter(|key| !key.is_empty())
+                .map(str::to_owned)
+                .collect(),
+        )
     }
 }
 
@@ -99,14 +104,29 @@ struct Auditor<'a> {
 pub fn findings(inventory: &Inventory, advised: &[Advice]) -> Vec<AuditFinding> {
     let mut findings = Vec::new();
     for entry in &inventory.entries {
-        let containers = advised.iter().filter(|advice| entry.reaches(&advice.namespace)).collect();
-        let mut auditor = Auditor { entry, containers, findings: &mut findings };
+        let containers = advised
+            .iter()
+            .filter(|advice| entry.reaches(&advice.namespace))
+            .collect();
+        let mut auditor = Auditor {
+            entry,
+            containers,
+            findings: &mut findings,
+        };
         match &entry.content {
             Content::Quota(quota) if quota.hard.cpu_limit_cores.is_some() => {
-                let scopes: Vec<&str> = quota.scopes.iter().map(|scope| scope.name.as_str()).collect();
-                let whose =
-                    if scopes.is_empty() { String::new() } else { format!(" in its scope ({})", scopes.join(", ")) };
-                let pointer = Pointer::Keys(["spec", "hard", "limits.cpu"].map(str::to_owned).into());
+                let scopes: Vec<&str> = quota
+                    .scopes
+                    .iter()
+                    .map(|scope| scope.name.as_str())
+                    .collect();
+                let whose = if scopes.is_empty() {
+                    String::new()
+                } else {
+                    format!(" in its scope ({})", scopes.join(", "))
+                };
+                let pointer =
+                    Pointer::Keys(["spec", "hard", "limits.cpu"].map(str::to_owned).into());
                 auditor.forces_cpu_limit(
                     FindingId::QuotaCpuLimit,
                     pointer,
@@ -115,7 +135,10 @@ pub fn findings(inventory: &Inventory, advised: &[Advice]) -> Vec<AuditFinding> 
                 );
             }
             Content::Quota(_) => {}
-            Content::LimitRange(range) => range.bounds.iter().for_each(|bounds| auditor.bounds(bounds)),
+            Content::LimitRange(range) => range
+                .bounds
+                .iter()
+                .for_each(|bounds| auditor.bounds(bounds)),
             Content::Rule(demands) => auditor.rule(demands),
             Content::NotUnderstood(reason) => {
                 let step = "Check by hand whether it requires or sets a CPU limit. Until then, bootfit removes none where it applies.";
@@ -144,20 +167,43 @@ impl Auditor<'_> {
         step: &str,
         effect: impl Fn(&Advice) -> Option<String>,
     ) {
-        let Entry { enforced, origin, .. } = *self.entry;
+        let Entry {
+            enforced, origin, ..
+        } = *self.entry;
         let hurts: Vec<Harm> = self
             .containers
             .iter()
             .filter(|_| enforced)
-            .filter_map(|advice| Some(Harm { container: advice.path(), effect: effect(advice)? }))
+            .filter_map(|advice| {
+                Some(Harm {
+                    container: advice.path(),
+                    effect: effect(advice)?,
+                })
+            })
             .collect();
-        let severity = if enforced || assumes.is_none() { Severity::Warning } else { Severity::Info };
-        let mode = if enforced { "" } else { " It only reports, and rejects nothing yet." };
+        let severity = if enforced || assumes.is_none() {
+            Severity::Warning
+        } else {
+            Severity::Info
+        };
+        let mode = if enforced {
+            ""
+        } else {
+            " It only reports, and rejects nothing yet."
+        };
         let harm = hurts.first().map(|worst| {
-            let others = if hurts.len() > 1 { format!(" and {} more", hurts.len() - 1) } else { String::new() };
+            let others = if hurts.len() > 1 {
+                format!(" and {} more", hurts.len() - 1)
+            } else {
+                String::new()
+            };
             format!(" It hurts {} ({}){others}.", worst.container, worst.effect)
         });
-        let message = format!("{} {what}.{mode}{}", self.entry.object(), harm.unwrap_or_default());
+        let message = format!(
+            "{} {what}.{mode}{}",
+            self.entry.object(),
+            harm.unwrap_or_default()
+        );
         self.findings.push(AuditFinding {
             assumes,
             enforced,
@@ -177,20 +223,31 @@ impl Auditor<'_> {
         self.containers.sort_by(|a, b| lost(b).total_cmp(&lost(a)));
         self.add(id, Some(Phase::Steady), pointer, what, step, |advice| {
             let limit = Field::CpuLimit.readable(advice.current.cpu_limit_cores);
-            let boot = advice.startup.filter(|_| cpu::boot_is_throttled(advice)).and_then(|startup| {
-                let (now, free) =
-                    (readable_duration(startup.seconds?), readable_duration(cpu::boot_seconds_under(advice, None)?));
-                Some(format!("boots in {now} under a limit of {limit}, against about {free} with none"))
-            });
+            let boot = advice
+                .startup
+                .filter(|_| cpu::boot_is_throttled(advice))
+                .and_then(|startup| {
+                    let (now, free) = (
+                        readable_duration(startup.seconds?),
+                        readable_duration(cpu::boot_seconds_under(advice, None)?),
+                    );
+                    Some(format!(
+                        "boots in {now} under a limit of {limit}, against about {free} with none"
+                    ))
+                });
             boot.or_else(|| {
-                cpu::steady_is_throttled(advice).then(|| format!("throttled in steady state by a limit of {limit}"))
+                cpu::steady_is_throttled(advice)
+                    .then(|| format!("throttled in steady state by a limit of {limit}"))
             })
         });
     }
 
     /// What each replica reserves only because its limit may be no more than `ratio` times its request.
     fn ratio_cost(advice: &Advice, ratio: f64) -> Option<String> {
-        let (plateau, peak) = (advice.steady?.memory_p95_bytes?, advice.startup?.memory_peak_bytes?);
+        let (plateau, peak) = (
+            advice.steady?.memory_p95_bytes?,
+            advice.startup?.memory_peak_bytes?,
+        );
         (peak / plateau > ratio.max(1.25)).then(|| {
             format!(
                 "peaks at {:.1} times its plateau, so it must reserve {} more than it runs in",
@@ -201,7 +258,10 @@ impl Auditor<'_> {
     }
 
     fn memory_ratio(&mut self, id: FindingId, pointer: Pointer, ratio: f64) {
-        let is_felt = self.containers.iter().any(|advice| Self::ratio_cost(advice, ratio).is_some());
+        let is_felt = self
+            .containers
+            .iter()
+            .any(|advice| Self::ratio_cost(advice, ratio).is_some());
         if is_felt || (self.containers.is_empty() && ratio < USUAL_MEMORY_SPIKE) {
             let what = format!(
                 "allows a memory limit of only {ratio} times the request, and a boot can peak higher above its plateau"
@@ -224,12 +284,23 @@ impl Auditor<'_> {
 
     fn bounds(&mut self, written: &Bounds) {
         let (bounds, resource) = (written.completed(), written.resource);
-        let at = |keys| Pointer::Bound { per_pod: bounds.per_pod, keys, resource };
+        let at = |keys| Pointer::Bound {
+            per_pod: bounds.per_pod,
+            keys,
+            resource,
+        };
         let show = |value| resource.readable(value);
         if resource == Resource::Cpu {
             if let Some(cores) = bounds.default_limit {
-                let source = if written.default_limit.is_none() { ", derived from max.cpu" } else { "" };
-                let what = format!("gives each container without a CPU limit one of {}{source}", show(cores));
+                let source = if written.default_limit.is_none() {
+                    ", derived from max.cpu"
+                } else {
+                    ""
+                };
+                let what = format!(
+                    "gives each container without a CPU limit one of {}{source}",
+                    show(cores)
+                );
                 self.forces_cpu_limit(
                     FindingId::LimitrangeDefaultCpuLimit,
                     at(&["default", "max"]),
@@ -261,16 +332,23 @@ impl Auditor<'_> {
                     "Remove maxLimitRequestRatio.cpu. Any ratio requires a limit.",
                 );
             }
-            (Some(ratio), Resource::Memory) => {
-                self.memory_ratio(FindingId::LimitrangeMemoryRatio, at(&["maxLimitRequestRatio"]), ratio)
-            }
+            (Some(ratio), Resource::Memory) => self.memory_ratio(
+                FindingId::LimitrangeMemoryRatio,
+                at(&["maxLimitRequestRatio"]),
+                ratio,
+            ),
             (None, _) => {}
         }
-        if let Some(request) =
-            bounds.default_request.filter(|request| *request >= HIGH_DEFAULT_REQUEST[resource as usize])
+        if let Some(request) = bounds
+            .default_request
+            .filter(|request| *request >= HIGH_DEFAULT_REQUEST[resource as usize])
         {
             let field = resource.request();
-            let what = format!("makes each container without a {} reserve {} all day", field.title(), show(request));
+            let what = format!(
+                "makes each container without a {} reserve {} all day",
+                field.title(),
+                show(request)
+            );
             let step = format!(
                 "Run bootfit patch so that workloads state their own requests, then lower defaultRequest.{}.",
                 resource.name()
@@ -282,9 +360,14 @@ impl Auditor<'_> {
                 what,
                 &step,
                 |advice| {
-                    let needed = advice.recommended?[field]
-                        .filter(|needed| advice.current[field] == Some(request) && *needed < request / 2.0)?;
-                    Some(format!("reserves {} and needs {}", show(request), show(needed)))
+                    let needed = advice.recommended?[field].filter(|needed| {
+                        advice.current[field] == Some(request) && *needed < request / 2.0
+                    })?;
+                    Some(format!(
+                        "reserves {} and needs {}",
+                        show(request),
+                        show(needed)
+                    ))
                 },
             );
         }
@@ -335,10 +418,20 @@ fn ambiguous_defaults(inventory: &Inventory) -> Vec<AuditFinding> {
     let mut first: std::collections::HashMap<(&String, Field), (f64, &Entry)> = Default::default();
     let mut findings: Vec<AuditFinding> = Vec::new();
     for entry in &inventory.entries {
-        let (Content::LimitRange(range), Some(namespace)) = (&entry.content, &entry.namespace) else { continue };
-        let defaults = range.bounds.iter().map(|bounds| bounds.completed()).flat_map(|bounds| {
-            [(bounds.resource.limit(), bounds.default_limit), (bounds.resource.request(), bounds.default_request)]
-        });
+        let (Content::LimitRange(range), Some(namespace)) = (&entry.content, &entry.namespace)
+        else {
+            continue;
+        };
+        let defaults = range
+            .bounds
+            .iter()
+            .map(|bounds| bounds.completed())
+            .flat_map(|bounds| {
+                [
+                    (bounds.resource.limit(), bounds.default_limit),
+                    (bounds.resource.request(), bounds.default_request),
+                ]
+            });
         let mut clashes = defaults.filter_map(|(field, value)| {
             let (earlier, other) = *first.entry((namespace, field)).or_insert((value?, entry));
             (Some(earlier) != value && other.name != entry.name).then(|| {
@@ -361,9 +454,13 @@ fn ambiguous_defaults(inventory: &Inventory) -> Vec<AuditFinding> {
                 "Keep the defaults in one LimitRange.",
             )
         };
-        findings.extend(clashes.next().map(|message| AuditFinding {
-            origin: entry.origin.map(|origin| (origin, Pointer::dotted("spec.limits"))),
-            ..finding(message)
+        findings.extend(clashes.next().map(|message| {
+            AuditFinding {
+                origin: entry
+                    .origin
+                    .map(|origin| (origin, Pointer::dotted("spec.limits"))),
+                ..finding(message)
+            }
         }));
         clashes.for_each(drop);
     }
@@ -375,9 +472,18 @@ pub fn headroom_findings(rows: &[Headroom]) -> Vec<AuditFinding> {
     let mut findings = Vec::new();
     let mut cold = std::collections::HashSet::new();
     for row in rows {
-        let (show, key) = (|value| row.field.resource().readable(value), row.field.key());
+        let (show, key) = (
+            |value| row.field.resource().readable(value),
+            row.field.key(),
+        );
         let finding = |object, message, step: String| {
-            AuditFinding::new(FindingId::QuotaRolloutHeadroom, Severity::Warning, object, message, step)
+            AuditFinding::new(
+                FindingId::QuotaRolloutHeadroom,
+                Severity::Warning,
+                object,
+                message,
+                step,
+            )
         };
         if row.largest_safe_max_surge < Some(row.max_surge) {
             let message = format!(
@@ -389,12 +495,18 @@ pub fn headroom_findings(rows: &[Headroom]) -> Vec<AuditFinding> {
                 show(row.hard)
             );
             let step = match row.largest_safe_max_surge {
-                Some(0) => format!("The largest safe maxSurge is 0, with maxUnavailable 1 or more; or raise {key}."),
+                Some(0) => format!(
+                    "The largest safe maxSurge is 0, with maxUnavailable 1 or more; or raise {key}."
+                ),
                 Some(surge) => format!("The largest safe maxSurge is {surge}; or raise {key}."),
-                None => format!("No maxSurge is safe: raise {key}, or lower requests with bootfit patch."),
+                None => format!(
+                    "No maxSurge is safe: raise {key}, or lower requests with bootfit patch."
+                ),
             };
             findings.push(AuditFinding {
-                origin: row.origin.map(|origin| (origin, Pointer::dotted("spec.strategy"))),
+                origin: row
+                    .origin
+                    .map(|origin| (origin, Pointer::dotted("spec.strategy"))),
                 ..finding(format!("{} {}", row.kind, row.workload), message, step)
             });
         }

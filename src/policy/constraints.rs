@@ -19,19 +19,41 @@ pub struct Constraints {
 impl Constraints {
     pub fn of(policy: &Policy) -> Self {
         let mut found = Self::default();
-        for quota in policy.quotas.iter().filter(|quota| quota.hard.cpu_limit_cores.is_some()) {
-            found.cpu_limit_reasons.push(format!("ResourceQuota {} counts limits.cpu", quota.name));
+        for quota in policy
+            .quotas
+            .iter()
+            .filter(|quota| quota.hard.cpu_limit_cores.is_some())
+        {
+            found
+                .cpu_limit_reasons
+                .push(format!("ResourceQuota {} counts limits.cpu", quota.name));
         }
         for range in &policy.limit_ranges {
             let object = format!("LimitRange {}", range.name);
             for bounds in range.bounds.iter().map(|bounds| bounds.completed()) {
                 let fields = [bounds.resource.request(), bounds.resource.limit()];
                 for field in fields {
-                    found.limit(field, bounds.min.filter(|_| !bounds.per_pod), bounds.max, &object);
+                    found.limit(
+                        field,
+                        bounds.min.filter(|_| !bounds.per_pod),
+                        bounds.max,
+                        &object,
+                    );
                 }
-                tighten(&mut found.max_ratio[bounds.resource as usize], bounds.max_ratio, &object, f64::lt);
-                let reason = match (bounds.resource, bounds.default_limit, bounds.max.or(bounds.max_ratio)) {
-                    (Resource::Cpu, Some(cores), _) => format!("{object} injects {}", Resource::Cpu.readable(cores)),
+                tighten(
+                    &mut found.max_ratio[bounds.resource as usize],
+                    bounds.max_ratio,
+                    &object,
+                    f64::lt,
+                );
+                let reason = match (
+                    bounds.resource,
+                    bounds.default_limit,
+                    bounds.max.or(bounds.max_ratio),
+                ) {
+                    (Resource::Cpu, Some(cores), _) => {
+                        format!("{object} injects {}", Resource::Cpu.readable(cores))
+                    }
                     (Resource::Cpu, None, Some(_)) => format!("{object} requires one"),
                     _ => continue,
                 };
@@ -40,7 +62,12 @@ impl Constraints {
         }
         for rule in &policy.rules {
             for field in Field::ALL {
-                found.limit(field, rule.demands.min[field], rule.demands.max[field], &rule.object);
+                found.limit(
+                    field,
+                    rule.demands.min[field],
+                    rule.demands.max[field],
+                    &rule.object,
+                );
             }
             for resource in Resource::ALL {
                 tighten(
@@ -51,7 +78,9 @@ impl Constraints {
                 );
             }
             if rule.demands.required.contains(&Field::CpuLimit) {
-                found.cpu_limit_reasons.push(format!("{} requires one", rule.object));
+                found
+                    .cpu_limit_reasons
+                    .push(format!("{} requires one", rule.object));
             }
             found.forbids_cpu_limit |= rule.demands.forbids_cpu_limit;
         }
@@ -80,8 +109,17 @@ impl Constraints {
     }
 }
 
-fn tighten(bound: &mut Bound, value: Option<f64>, object: &str, is_tighter: fn(&f64, &f64) -> bool) {
-    if let Some(value) = value.filter(|value| bound.as_ref().is_none_or(|(held, _)| is_tighter(value, held))) {
+fn tighten(
+    bound: &mut Bound,
+    value: Option<f64>,
+    object: &str,
+    is_tighter: fn(&f64, &f64) -> bool,
+) {
+    if let Some(value) = value.filter(|value| {
+        bound
+            .as_ref()
+            .is_none_or(|(held, _)| is_tighter(value, held))
+    }) {
         *bound = Some((value, object.to_owned()));
     }
 }

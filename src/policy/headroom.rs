@@ -48,21 +48,33 @@ pub fn rollout_peak(replicas: f64, surge: f64, unavailable: f64, steady: f64, bo
 
 /// By default, a workload that surges takes a quarter of its pods down; any other, one.
 pub fn usual_unavailable(replicas: f64, surge: f64) -> f64 {
-    if surge > 0.0 { (replicas / 4.0).floor() } else { replicas.min(1.0) }
+    if surge > 0.0 {
+        (replicas / 4.0).floor()
+    } else {
+        replicas.min(1.0)
+    }
 }
 
 /// One row for each workload that the quota covers and charges.
 pub fn assess(object: &str, quota: &Quota, footprints: &[Footprint]) -> Vec<Headroom> {
     let covered: Vec<&Footprint> = footprints
         .iter()
-        .filter(|footprint| footprint.replicas > 0.0 && admission::covers(quota, &footprint.booting))
+        .filter(|footprint| {
+            footprint.replicas > 0.0 && admission::covers(quota, &footprint.booting)
+        })
         .collect();
     let charge = |pod: &PodShape, field| pod.total(field).unwrap_or(0.0);
     let totals = Field::ALL.map(|field| {
         let sum = |pod: fn(&Footprint) -> &PodShape| {
-            covered.iter().map(|footprint| footprint.replicas * charge(pod(footprint), field)).sum::<f64>()
+            covered
+                .iter()
+                .map(|footprint| footprint.replicas * charge(pod(footprint), field))
+                .sum::<f64>()
         };
-        let (known, cold) = (sum(|footprint| &footprint.steady), sum(|footprint| &footprint.booting));
+        let (known, cold) = (
+            sum(|footprint| &footprint.steady),
+            sum(|footprint| &footprint.booting),
+        );
         let at_rest = known.max(quota.used[field].unwrap_or(0.0));
         (at_rest, at_rest - known + cold)
     });
@@ -74,7 +86,13 @@ pub fn assess(object: &str, quota: &Quota, footprints: &[Footprint]) -> Vec<Head
         );
         let peak = |surge| {
             at_rest - footprint.replicas * steady
-                + rollout_peak(footprint.replicas, surge, footprint.unavailable, steady, booting)
+                + rollout_peak(
+                    footprint.replicas,
+                    surge,
+                    footprint.unavailable,
+                    steady,
+                    booting,
+                )
         };
         let room = ((hard - peak(0.0)) / booting + 1e-9).floor();
         Some(Headroom {
@@ -91,7 +109,9 @@ pub fn assess(object: &str, quota: &Quota, footprints: &[Footprint]) -> Vec<Head
         })
     };
     let tightest = |footprint: &&Footprint| {
-        let rows = Field::ALL.into_iter().filter_map(|field| row(footprint, field));
+        let rows = Field::ALL
+            .into_iter()
+            .filter_map(|field| row(footprint, field));
         rows.min_by_key(|row| (row.cold_start_peak <= row.hard, row.largest_safe_max_surge))
     };
     covered.iter().filter_map(tightest).collect()

@@ -69,7 +69,9 @@ impl Entry {
         format!(
             "{} {}{}",
             self.kind,
-            self.namespace.as_ref().map_or_default(|namespace| format!("{namespace}/")),
+            self.namespace
+                .as_ref()
+                .map_or_default(|namespace| format!("{namespace}/")),
             self.name
         )
     }
@@ -81,7 +83,10 @@ impl Entry {
 
     fn is_same_object(&self, other: &Self) -> bool {
         (&self.kind, &self.name) == (&other.kind, &other.name)
-            && self.namespace.as_ref().is_none_or(|own| Some(own) == other.namespace.as_ref())
+            && self
+                .namespace
+                .as_ref()
+                .is_none_or(|own| Some(own) == other.namespace.as_ref())
     }
 
     fn plain(kind: &str, name: &str, namespace: Option<String>, content: Content) -> Self {
@@ -107,17 +112,33 @@ impl Inventory {
         for (index, source) in sources.iter().enumerate() {
             let entry = |content| Entry {
                 origin: from_files.then_some(index),
-                ..Entry::plain(source.kind(), &source.name, source.namespace.clone(), content)
+                ..Entry::plain(
+                    source.kind(),
+                    &source.name,
+                    source.namespace.clone(),
+                    content,
+                )
             };
             let unreadable = |error: anyhow::Error| Content::NotUnderstood(format!("{error:#}"));
             match (word(&source.value["apiVersion"]), source.kind()) {
-                ("v1", "ResourceQuota") => entries.push(entry(quota(source).map_or_else(unreadable, Content::Quota))),
-                ("v1", "LimitRange") => {
-                    entries.push(entry(limit_range(source).map_or_else(unreadable, Content::LimitRange)))
+                ("v1", "ResourceQuota") => {
+                    entries.push(entry(quota(source).map_or_else(unreadable, Content::Quota)))
                 }
-                (_, "ClusterResourceQuota") if source.value["spec"]["quota"]["hard"].get("limits.cpu").is_some() => {
-                    let reason = "it counts limits.cpu, in namespaces that its selector is not followed to".to_owned();
-                    entries.push(Entry { namespace: None, ..entry(Content::NotUnderstood(reason)) })
+                ("v1", "LimitRange") => entries.push(entry(
+                    limit_range(source).map_or_else(unreadable, Content::LimitRange),
+                )),
+                (_, "ClusterResourceQuota")
+                    if source.value["spec"]["quota"]["hard"]
+                        .get("limits.cpu")
+                        .is_some() =>
+                {
+                    let reason =
+                        "it counts limits.cpu, in namespaces that its selector is not followed to"
+                            .to_owned();
+                    entries.push(Entry {
+                        namespace: None,
+                        ..entry(Content::NotUnderstood(reason))
+                    })
                 }
                 _ if engines::handles(source) => {
                     // Probing takes a few hundred evaluations, and a tree often repeats a policy.
@@ -125,15 +146,25 @@ impl Inventory {
                         "{}{}{}",
                         source.kind(),
                         source.value["spec"],
-                        if source.kind() == "ValidatingAdmissionPolicy" { &source.name } else { "" }
+                        if source.kind() == "ValidatingAdmissionPolicy" {
+                            &source.name
+                        } else {
+                            ""
+                        }
                     );
-                    for Judged { path, reach, enforced, demands } in
-                        judged.entry(key).or_insert_with(|| engines::judge(source, &context)).clone()
+                    for Judged {
+                        path,
+                        reach,
+                        enforced,
+                        demands,
+                    } in judged
+                        .entry(key)
+                        .or_insert_with(|| engines::judge(source, &context))
+                        .clone()
                     {
-                        let namespace = source
-                            .namespace
-                            .clone()
-                            .filter(|_| source.kind() == "Policy" || source.kind().starts_with("Namespaced"));
+                        let namespace = source.namespace.clone().filter(|_| {
+                            source.kind() == "Policy" || source.kind().starts_with("Namespaced")
+                        });
                         entries.push(Entry {
                             path,
                             reach,
@@ -146,18 +177,31 @@ impl Inventory {
                 _ => {}
             }
         }
-        Self { entries, incomplete: false }
+        Self {
+            entries,
+            incomplete: false,
+        }
     }
 
     pub fn from_metrics(namespace: &str, policy: &Policy) -> Self {
-        let entry = |kind, name: &str, content| Entry::plain(kind, name, Some(namespace.to_owned()), content);
-        let quotas =
-            policy.quotas.iter().map(|quota| entry("ResourceQuota", &quota.name, Content::Quota(quota.clone())));
-        let ranges = policy
-            .limit_ranges
+        let entry = |kind, name: &str, content| {
+            Entry::plain(kind, name, Some(namespace.to_owned()), content)
+        };
+        let quotas = policy
+            .quotas
             .iter()
-            .map(|range| entry("LimitRange", &range.name, Content::LimitRange(range.clone())));
-        Self { entries: quotas.chain(ranges).collect(), incomplete: false }
+            .map(|quota| entry("ResourceQuota", &quota.name, Content::Quota(quota.clone())));
+        let ranges = policy.limit_ranges.iter().map(|range| {
+            entry(
+                "LimitRange",
+                &range.name,
+                Content::LimitRange(range.clone()),
+            )
+        });
+        Self {
+            entries: quotas.chain(ranges).collect(),
+            incomplete: false,
+        }
     }
 
     /// Adds the objects that are not here yet. A known quota takes only the other's usage.
@@ -166,10 +210,15 @@ impl Inventory {
         self.incomplete |= other.incomplete;
         for entry in other.entries {
             match (
-                self.entries[..known].iter_mut().find(|own| own.is_same_object(&entry)).map(|own| &mut own.content),
+                self.entries[..known]
+                    .iter_mut()
+                    .find(|own| own.is_same_object(&entry))
+                    .map(|own| &mut own.content),
                 &entry.content,
             ) {
-                (Some(Content::Quota(own)), Content::Quota(live)) if own.used == Resources::default() => {
+                (Some(Content::Quota(own)), Content::Quota(live))
+                    if own.used == Resources::default() =>
+                {
                     own.used = live.used
                 }
                 (Some(_), _) => {}
@@ -180,12 +229,22 @@ impl Inventory {
 
     /// All that is enforced in a namespace.
     pub fn policy(&self, namespace: &str) -> Policy {
-        let mut policy = Policy { incomplete: self.incomplete, ..Policy::default() };
-        for entry in self.entries.iter().filter(|entry| entry.enforced && entry.reaches(namespace)) {
+        let mut policy = Policy {
+            incomplete: self.incomplete,
+            ..Policy::default()
+        };
+        for entry in self
+            .entries
+            .iter()
+            .filter(|entry| entry.enforced && entry.reaches(namespace))
+        {
             match &entry.content {
                 Content::Quota(quota) => policy.quotas.push(quota.clone()),
                 Content::LimitRange(range) => policy.limit_ranges.push(range.clone()),
-                Content::Rule(demands) => policy.rules.push(Rule { object: entry.object(), demands: demands.clone() }),
+                Content::Rule(demands) => policy.rules.push(Rule {
+                    object: entry.object(),
+                    demands: demands.clone(),
+                }),
                 Content::NotUnderstood(_) => policy.incomplete = true,
             }
         }
@@ -198,25 +257,50 @@ impl Inventory {
         policy.incomplete = known.incomplete || (policy.incomplete && !is_live);
         policy.rules.extend(known.rules);
         for quota in known.quotas {
-            match policy.quotas.iter_mut().find(|own| own.name == quota.name && own.hard == quota.hard) {
+            match policy
+                .quotas
+                .iter_mut()
+                .find(|own| own.name == quota.name && own.hard == quota.hard)
+            {
                 Some(own) => own.scopes = quota.scopes,
                 None => policy.quotas.push(quota),
             }
         }
         let completed = |range: &LimitRange| {
-            (range.name.clone(), range.bounds.iter().map(|bounds| bounds.completed()).collect::<Vec<_>>())
+            (
+                range.name.clone(),
+                range
+                    .bounds
+                    .iter()
+                    .map(|bounds| bounds.completed())
+                    .collect::<Vec<_>>(),
+            )
         };
         let seen: Vec<_> = policy.limit_ranges.iter().map(completed).collect();
-        policy.limit_ranges.extend(known.limit_ranges.into_iter().filter(|range| !seen.contains(&completed(range))));
+        policy.limit_ranges.extend(
+            known
+                .limit_ranges
+                .into_iter()
+                .filter(|range| !seen.contains(&completed(range))),
+        );
     }
 }
 
 fn quota(source: &Source) -> Result<Quota> {
     let spec = &source.value["spec"];
-    let mut quota = Quota { name: source.name.clone(), ..Quota::default() };
-    for (values, found) in [(&spec["hard"], &mut quota.hard), (&source.value["status"]["used"], &mut quota.used)] {
-        for (field, value) in
-            values.as_object().into_iter().flatten().filter_map(|(key, value)| Some((Quota::field(key)?, value)))
+    let mut quota = Quota {
+        name: source.name.clone(),
+        ..Quota::default()
+    };
+    for (values, found) in [
+        (&spec["hard"], &mut quota.hard),
+        (&source.value["status"]["used"], &mut quota.used),
+    ] {
+        for (field, value) in values
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter_map(|(key, value)| Some((Quota::field(key)?, value)))
         {
             found[field] = crate::model::stats::min(amount(value)?.into_iter().chain(found[field]));
         }
@@ -226,18 +310,27 @@ fn quota(source: &Source) -> Result<Quota> {
         operator: "Exists".to_owned(),
         values: Vec::new(),
     });
-    let selected = list(&spec["scopeSelector"]["matchExpressions"]).iter().map(|term| Scope {
-        name: word(&term["scopeName"]).to_owned(),
-        operator: word(&term["operator"]).to_owned(),
-        values: list(&term["values"]).iter().filter_map(text).collect(),
-    });
-    Ok(Quota { scopes: named.chain(selected).collect(), ..quota })
+    let selected = list(&spec["scopeSelector"]["matchExpressions"])
+        .iter()
+        .map(|term| Scope {
+            name: word(&term["scopeName"]).to_owned(),
+            operator: word(&term["operator"]).to_owned(),
+            values: list(&term["values"]).iter().filter_map(text).collect(),
+        });
+    Ok(Quota {
+        scopes: named.chain(selected).collect(),
+        ..quota
+    })
 }
 
 fn limit_range(source: &Source) -> Result<LimitRange> {
-    let mut range = LimitRange { name: source.name.clone(), bounds: Vec::new() };
-    for item in
-        list(&source.value["spec"]["limits"]).iter().filter(|item| item["type"] == "Container" || item["type"] == "Pod")
+    let mut range = LimitRange {
+        name: source.name.clone(),
+        bounds: Vec::new(),
+    };
+    for item in list(&source.value["spec"]["limits"])
+        .iter()
+        .filter(|item| item["type"] == "Container" || item["type"] == "Pod")
     {
         for resource in Resource::ALL {
             let empty = Bounds::new(resource, item["type"] == "Pod");

@@ -49,13 +49,21 @@ impl Table {
 
     /// The one record for each value of an index column.
     pub fn indexed(&self, key: &str, count: usize) -> Vec<Option<Record<'_>>> {
-        self.grouped(key, count).into_iter().map(|group| group.first().copied()).collect()
+        self.grouped(key, count)
+            .into_iter()
+            .map(|group| group.first().copied())
+            .collect()
     }
 }
 
 impl Record<'_> {
     pub fn get(&self, name: &str) -> Option<f64> {
-        let column = self.table.names.iter().position(|known| known == name).expect("the query selects this column");
+        let column = self
+            .table
+            .names
+            .iter()
+            .position(|known| known == name)
+            .expect("the query selects this column");
         self.table.columns[column][self.index]
     }
 
@@ -71,7 +79,10 @@ impl Record<'_> {
 
 /// Adds `right`'s columns to the rows that have a match, keeping their order.
 pub fn attach(left: LazyFrame, right: LazyFrame, key: &str) -> LazyFrame {
-    let args = JoinArgs { maintain_order: MaintainOrderJoin::Left, ..JoinArgs::new(JoinType::Inner) };
+    let args = JoinArgs {
+        maintain_order: MaintainOrderJoin::Left,
+        ..JoinArgs::new(JoinType::Inner)
+    };
     left.join(right, [col(key)], [col(key)], args)
 }
 

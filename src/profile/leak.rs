@@ -37,9 +37,17 @@ fn fit(life: &Record, part: Part) -> Option<Line> {
     };
     let mean = |name: &str| stats::ratio(sum(name), sum("w"));
     let (x, y) = (mean("wx")?, mean("wy")?);
-    let (var_x, var_y, covariance) = (mean("wxx")? - x * x, mean("wyy")? - y * y, mean("wxy")? - x * y);
+    let (var_x, var_y, covariance) = (
+        mean("wxx")? - x * x,
+        mean("wyy")? - y * y,
+        mean("wxy")? - x * y,
+    );
     let slope = stats::ratio(covariance, var_x)?;
-    Some(Line { slope, intercept: y - slope * x, straightness: stats::ratio(covariance * covariance, var_x * var_y)? })
+    Some(Line {
+        slope,
+        intercept: y - slope * x,
+        straightness: stats::ratio(covariance * covariance, var_x * var_y)?,
+    })
 }
 
 fn length(life: &Record) -> f64 {
@@ -67,24 +75,39 @@ pub fn is_growing(life: &Record) -> bool {
 
 /// `lives` are the steady figures of one container's lives.
 pub fn find(lives: &[Record], killed_in_steady_state: bool) -> Option<Leak> {
-    let judged: Vec<&Record> = lives.iter().filter(|life| length(life) >= SURVIVAL_SECONDS).collect();
+    let judged: Vec<&Record> = lives
+        .iter()
+        .filter(|life| length(life) >= SURVIVAL_SECONDS)
+        .collect();
     let climbs = |life: &&Record| {
         // A cache flattens out; a leak keeps its pace.
-        let line = fit(life, Part::Whole).filter(|line| line.slope > 0.0 && line.holds_in(life, Part::SecondHalf))?;
+        let line = fit(life, Part::Whole)
+            .filter(|line| line.slope > 0.0 && line.holds_in(life, Part::SecondHalf))?;
         let outlasts_cycles = killed_in_steady_state || length(life) >= 3.0 * DAY;
-        let is_noisy_leak =
-            outlasts_cycles && line.straightness >= NOISY_STRAIGHTNESS && line.holds_in(life, Part::FirstHalf);
+        let is_noisy_leak = outlasts_cycles
+            && line.straightness >= NOISY_STRAIGHTNESS
+            && line.holds_in(life, Part::FirstHalf);
         (line.straightness >= STRAIGHTNESS || is_noisy_leak).then(|| (length(life), line))
     };
     let climbing: Vec<(f64, Line)> = judged.iter().filter_map(climbs).collect();
-    let share =
-        stats::ratio(climbing.iter().map(|(seconds, _)| seconds).sum(), judged.iter().map(|life| length(life)).sum())?;
+    let share = stats::ratio(
+        climbing.iter().map(|(seconds, _)| seconds).sum(),
+        judged.iter().map(|life| length(life)).sum(),
+    )?;
     // Without a kill to confirm it, a rise must outlast a heap filling up and outgrow a daily cycle.
-    let (least_seconds, least_rise) = if killed_in_steady_state { (0.0, 0.1) } else { (HOUR, 0.3) };
-    let is_large = |(seconds, line): &(f64, Line)| *seconds >= least_seconds && line.rises_by(least_rise, *seconds);
+    let (least_seconds, least_rise) = if killed_in_steady_state {
+        (0.0, 0.1)
+    } else {
+        (HOUR, 0.3)
+    };
+    let is_large = |(seconds, line): &(f64, Line)| {
+        *seconds >= least_seconds && line.rises_by(least_rise, *seconds)
+    };
     (share >= PREVALENCE && climbing.iter().any(is_large)).then_some(())?;
     Some(Leak {
         bytes_per_second: stats::median(climbing.iter().map(|(_, line)| line.slope))? * MI / HOUR,
-        initial_bytes: (stats::median(climbing.iter().map(|(_, line)| line.intercept))?.max(0.0) * MI).round(),
+        initial_bytes: (stats::median(climbing.iter().map(|(_, line)| line.intercept))?.max(0.0)
+            * MI)
+            .round(),
     })
 }

@@ -45,7 +45,8 @@ impl Run<'_> {
 
     /// The ages between which it turned Ready, if that was part of its boot.
     pub fn ready_ages(&self) -> Option<(f64, f64)> {
-        let (Readiness::Within(ready), Some(start), true) = (self.life.readiness, self.life.start, self.is_start)
+        let (Readiness::Within(ready), Some(start), true) =
+            (self.life.readiness, self.life.start, self.is_start)
         else {
             return None;
         };
@@ -54,7 +55,9 @@ impl Run<'_> {
 
     /// An age at which it was still not Ready, for a boot too long to be followed to its end.
     pub fn long_unready(&self) -> Option<f64> {
-        let Readiness::Within(ready) = self.life.readiness else { return None };
+        let Readiness::Within(ready) = self.life.readiness else {
+            return None;
+        };
         Some(ready.start - self.life.start?).filter(|age| self.is_start && *age >= YOUNG_SECONDS)
     }
 
@@ -85,16 +88,17 @@ impl<'a> Subject<'a> {
         for (index, workload) in shard.workloads.iter().enumerate() {
             let mut by_name: BTreeMap<&str, Vec<(&Pod, &Container)>> = BTreeMap::new();
             for pod in &workload.pods {
-                pod.containers
-                    .iter()
-                    .for_each(|container| by_name.entry(&container.name).or_default().push((pod, container)));
+                pod.containers.iter().for_each(|container| {
+                    by_name
+                        .entry(&container.name)
+                        .or_default()
+                        .push((pod, container))
+                });
             }
             let sizing = |name| settings.sizing(&shard.namespace.name, &workload.owner.name, name);
-            subjects.extend(
-                by_name
-                    .into_iter()
-                    .map(|(name, instances)| Self::new(shard, index, workload, sizing(name), &instances)),
-            );
+            subjects.extend(by_name.into_iter().map(|(name, instances)| {
+                Self::new(shard, index, workload, sizing(name), &instances)
+            }));
         }
         subjects
     }
@@ -108,24 +112,44 @@ impl<'a> Subject<'a> {
     ) -> Self {
         let mut runs: Vec<Run> = Vec::new();
         for &(pod, container) in instances {
-            let is_start = |life: &Life| life.start.is_some_and(|start| shard.window.contains(start));
-            runs.extend(container.lives.iter().map(|life| Run { pod, container, life, is_start: is_start(life) }));
+            let is_start =
+                |life: &Life| life.start.is_some_and(|start| shard.window.contains(start));
+            runs.extend(container.lives.iter().map(|life| Run {
+                pod,
+                container,
+                life,
+                is_start: is_start(life),
+            }));
         }
         runs.sort_by(|a, b| a.life.began().total_cmp(&b.life.began()));
-        let rank = |(pod, container): &&(&Pod, &Container)| (!container.specs.is_empty(), pod.scheduled, pod.created);
+        let rank = |(pod, container): &&(&Pod, &Container)| {
+            (!container.specs.is_empty(), pod.scheduled, pod.created)
+        };
         let newest = *instances
             .iter()
             .max_by(|a, b| rank(a).partial_cmp(&rank(b)).expect("times are finite"))
             .expect("a name comes from an instance");
-        let is_replaced =
-            |pod: &Pod| pod.created > newest.0.created && pod.containers.iter().any(|container| container.status_known);
-        let longest_death = stats::max(runs.iter().filter(|run| run.died_young()).map(Run::lifetime)).unwrap_or(0.0);
-        let in_job = workload.owner.runs_to_completion() || (!workload.owner.keeps_running() && complete(&runs));
+        let is_replaced = |pod: &Pod| {
+            pod.created > newest.0.created
+                && pod
+                    .containers
+                    .iter()
+                    .any(|container| container.status_known)
+        };
+        let longest_death = stats::max(
+            runs.iter()
+                .filter(|run| run.died_young())
+                .map(Run::lifetime),
+        )
+        .unwrap_or(0.0);
+        let in_job = workload.owner.runs_to_completion()
+            || (!workload.owner.keeps_running() && complete(&runs));
         Self {
             workload: index,
             sizing,
             newest,
-            removed: workload.newest_pod().is_some_and(is_replaced) && !newest.0.is_active_at(shard.window.end),
+            removed: workload.newest_pod().is_some_and(is_replaced)
+                && !newest.0.is_active_at(shard.window.end),
             one_phase: newest.1.role == Role::Init || (in_job && newest.1.role == Role::App),
             image: runs.iter().rev().find_map(|run| run.life.image.as_deref()),
             settled_after: (1.5 * longest_death).clamp(SHORTEST_SETTLED_SECONDS, SURVIVAL_SECONDS),
@@ -145,8 +169,13 @@ impl<'a> Subject<'a> {
             (first == created && last != created).then_some(last)
         };
         let is_young = end - self.newest.0.created < YOUNG_SECONDS;
-        changed(self.newest.1)
-            .or_else(|| self.runs.iter().rev().filter(|_| is_young).find_map(|run| changed(run.container)))
+        changed(self.newest.1).or_else(|| {
+            self.runs
+                .iter()
+                .rev()
+                .filter(|_| is_young)
+                .find_map(|run| changed(run.container))
+        })
     }
 
     pub fn has_steady_state(&self) -> bool {
@@ -160,9 +189,17 @@ impl<'a> Subject<'a> {
     /// In some pod that is still there, the latest lives died young and none since has settled.
     pub fn is_crash_looping(&self, end: f64) -> bool {
         let mut deaths: BTreeMap<&str, usize> = BTreeMap::new();
-        for run in self.runs.iter().filter(|run| !self.one_phase && run.pod.is_active_at(end)) {
+        for run in self
+            .runs
+            .iter()
+            .filter(|run| !self.one_phase && run.pod.is_active_at(end))
+        {
             let count = deaths.entry(&run.pod.name).or_default();
-            *count = if self.has_settled(run) { 0 } else { *count + usize::from(run.life.exit.is_some()) };
+            *count = if self.has_settled(run) {
+                0
+            } else {
+                *count + usize::from(run.life.exit.is_some())
+            };
         }
         deaths.values().any(|count| *count >= 2)
     }
@@ -171,9 +208,14 @@ impl<'a> Subject<'a> {
 /// Pods that mostly run once, to a clean end, are jobs, whoever owns them. A service's pod can end cleanly too,
 /// when its node shuts down, but is then made again.
 fn complete(runs: &[Run]) -> bool {
-    let last_of_name: BTreeMap<&str, usize> = runs.iter().map(|run| (run.pod.name.as_str(), run.id())).collect();
+    let last_of_name: BTreeMap<&str, usize> = runs
+        .iter()
+        .map(|run| (run.pod.name.as_str(), run.id()))
+        .collect();
     let ended_its_pod = |run: &&Run| {
-        run.life.exit.is_some_and(|exit| exit.reason == ExitReason::Completed)
+        run.life
+            .exit
+            .is_some_and(|exit| exit.reason == ExitReason::Completed)
             && !run.life.restarted
             && last_of_name[run.pod.name.as_str()] == run.id()
             && run.pod.active.end <= run.life.seen.end + Pod::GRACE_SECONDS
@@ -184,7 +226,12 @@ fn complete(runs: &[Run]) -> bool {
 
 /// One more than the highest life id.
 pub fn life_count(subjects: &[Subject]) -> usize {
-    subjects.iter().flat_map(|subject| &subject.runs).map(|run| run.id() + 1).max().unwrap_or(0)
+    subjects
+        .iter()
+        .flat_map(|subject| &subject.runs)
+        .map(|run| run.id() + 1)
+        .max()
+        .unwrap_or(0)
 }
 
 /// A row for each life, to join to its samples.

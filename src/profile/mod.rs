@@ -29,35 +29,57 @@ use crate::model::shard::Shard;
 pub fn profile(shard: &Shard, settings: &Settings, traces: bool) -> Result<Vec<WorkloadProfile>> {
     let subjects = Subject::all(shard, settings);
     let life_count = lives::life_count(&subjects);
-    let aged = attach(shard.rows.clone().lazy(), lives::frame(&subjects)?.lazy(), "life")
-        .with_column((col("time") - col("start")).alias("age"))
-        .collect()?;
+    let aged = attach(
+        shard.rows.clone().lazy(),
+        lives::frame(&subjects)?.lazy(),
+        "life",
+    )
+    .with_column((col("time") - col("start")).alias("age"))
+    .collect()?;
     let overlay = Overlay::new(&aged, subjects.len(), life_count)?;
-    let splits: Vec<Split> =
-        subjects.iter().enumerate().map(|(index, subject)| Split::new(subject, index, &overlay)).collect();
+    let splits: Vec<Split> = subjects
+        .iter()
+        .enumerate()
+        .map(|(index, subject)| Split::new(subject, index, &overlay))
+        .collect();
 
     let mut cuts = vec![0.0; life_count];
     for (subject, split) in subjects.iter().zip(&splits) {
-        subject.runs.iter().zip(&split.cuts).for_each(|(run, cut)| cuts[run.id()] = *cut);
+        subject
+            .runs
+            .iter()
+            .zip(&split.cuts)
+            .for_each(|(run, cut)| cuts[run.id()] = *cut);
     }
     let cut = lit(Series::new("cut".into(), cuts)).gather(col("life"), false);
     let booting = (col("age") - col("seconds")).lt(cut - lit(0.01));
-    let phases = Phases::new(&aged.clone().lazy().with_column(booting.alias("booting")).collect()?)?;
+    let phases = Phases::new(
+        &aged
+            .clone()
+            .lazy()
+            .with_column(booting.alias("booting"))
+            .collect()?,
+    )?;
 
-    let [startup, steady, whole] =
-        [&phases.startup, &phases.steady, &phases.whole].map(|table| table.indexed("life", life_count));
-    let [cpu, memory] = [&phases.cpu, &phases.memory].map(|table| table.indexed("container", subjects.len()));
+    let [startup, steady, whole] = [&phases.startup, &phases.steady, &phases.whole]
+        .map(|table| table.indexed("life", life_count));
+    let [cpu, memory] =
+        [&phases.cpu, &phases.memory].map(|table| table.indexed("container", subjects.len()));
     let mut profiles = Vec::new();
     for (index, (subject, split)) in subjects.iter().zip(&splits).enumerate() {
-        let lives = subject.runs.iter().zip(&split.ends).map(|(run, end)| Figures {
-            run,
-            end: *end,
-            anchored: !overlay.own[run.id()].is_empty(),
-            baseline: overlay.baselines[run.id()],
-            startup: startup[run.id()],
-            steady: steady[run.id()],
-            whole: whole[run.id()],
-        });
+        let lives = subject
+            .runs
+            .iter()
+            .zip(&split.ends)
+            .map(|(run, end)| Figures {
+                run,
+                end: *end,
+                anchored: !overlay.own[run.id()].is_empty(),
+                baseline: overlay.baselines[run.id()],
+                startup: startup[run.id()],
+                steady: steady[run.id()],
+                whole: whole[run.id()],
+            });
         let summary = Summary {
             subject,
             split,
@@ -73,7 +95,10 @@ pub fn profile(shard: &Shard, settings: &Settings, traces: bool) -> Result<Vec<W
     }
 
     let mut containers: Vec<Vec<Profile>> = vec![Vec::new(); shard.workloads.len()];
-    subjects.iter().zip(profiles).for_each(|(subject, profile)| containers[subject.workload].push(profile));
+    subjects
+        .iter()
+        .zip(profiles)
+        .for_each(|(subject, profile)| containers[subject.workload].push(profile));
     Ok(shard
         .workloads
         .iter()
@@ -83,8 +108,15 @@ pub fn profile(shard: &Shard, settings: &Settings, traces: bool) -> Result<Vec<W
 }
 
 fn workload_profile(workload: &Workload, containers: Vec<Profile>, end: f64) -> WorkloadProfile {
-    let replicas = workload.pods.iter().filter(|pod| pod.is_active_at(end)).count() as u32;
-    let default_surge = if matches!(workload.owner.kind.as_str(), "Deployment" | "Rollout" | "DeploymentConfig") {
+    let replicas = workload
+        .pods
+        .iter()
+        .filter(|pod| pod.is_active_at(end))
+        .count() as u32;
+    let default_surge = if matches!(
+        workload.owner.kind.as_str(),
+        "Deployment" | "Rollout" | "DeploymentConfig"
+    ) {
         replicas.div_ceil(4)
     } else {
         0

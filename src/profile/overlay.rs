@@ -31,8 +31,17 @@ pub struct Overlay {
 
 /// The raw rows of lives that were sampled from their start, while they are young.
 pub fn young(aged: &DataFrame) -> Result<LazyFrame> {
-    let rows = aged.clone().lazy().filter(col("is_start").and(col("raw")).and(col("age").lt_eq(lit(YOUNG_SECONDS))));
-    Ok(rows.filter((col("age") - col("seconds")).min().over(["life"])?.lt(lit(1.0))))
+    let rows = aged.clone().lazy().filter(
+        col("is_start")
+            .and(col("raw"))
+            .and(col("age").lt_eq(lit(YOUNG_SECONDS))),
+    );
+    Ok(rows.filter(
+        (col("age") - col("seconds"))
+            .min()
+            .over(["life"])?
+            .lt(lit(1.0)),
+    ))
 }
 
 impl Overlay {
@@ -47,14 +56,20 @@ impl Overlay {
         let levels = later_levels(young.clone())?.collect()?.lazy();
         let rows = attach(young, levels.clone().drop(cols(["container"])), "life")
             .with_columns([
-                ((col("cpu") - col("baseline")) / (col("baseline") + lit(IDLE_CORES))).alias("excess"),
-                memory_is_unsettled().cast(DataType::Float64).alias("unsettled"),
+                ((col("cpu") - col("baseline")) / (col("baseline") + lit(IDLE_CORES)))
+                    .alias("excess"),
+                memory_is_unsettled()
+                    .cast(DataType::Float64)
+                    .alias("unsettled"),
                 (col("age") - col("seconds")).alias("from"),
             ])
             .collect()?
             .lazy();
 
-        let width = col("seconds").median().over(["container"])?.clip_min(lit(10.0));
+        let width = col("seconds")
+            .median()
+            .over(["container"])?
+            .clip_min(lit(10.0));
         let typical = rows
             .clone()
             .filter(col("trusted"))
@@ -75,9 +90,17 @@ impl Overlay {
             .agg([wide("cpu").max()]);
 
         let stretches = |table: Table, key, count| {
-            table.grouped(key, count).iter().map(|group| group.iter().map(stretch).collect()).collect()
+            table
+                .grouped(key, count)
+                .iter()
+                .map(|group| group.iter().map(stretch).collect())
+                .collect()
         };
-        let (trusted, late, levels) = (Table::collect(trusted)?, Table::collect(late)?, Table::collect(levels)?);
+        let (trusted, late, levels) = (
+            Table::collect(trusted)?,
+            Table::collect(late)?,
+            Table::collect(levels)?,
+        );
         let trusted = trusted.indexed("container", containers);
         let late_excess = |(level, late): (&Option<Record>, Option<Record>)| {
             let baseline = level.and_then(|level| level.get("baseline"))?;
@@ -85,14 +108,19 @@ impl Overlay {
         };
         Ok(Self {
             typical: stretches(Table::collect(typical)?, "container", containers),
-            starts: trusted.iter().map(|level| level.map_or(0, |level| level.value("starts") as usize)).collect(),
+            starts: trusted
+                .iter()
+                .map(|level| level.map_or(0, |level| level.value("starts") as usize))
+                .collect(),
             late_excess: trusted
                 .iter()
                 .zip(late.indexed("container", containers))
                 .map(|pair| late_excess(pair).unwrap_or(0.0))
                 .collect(),
             own: stretches(
-                Table::collect(rows.select(["life", "from", "age", "excess", "unsettled"].map(col)))?,
+                Table::collect(
+                    rows.select(["life", "from", "age", "excess", "unsettled"].map(col)),
+                )?,
                 "life",
                 lives,
             ),
@@ -118,15 +146,29 @@ fn later_levels(young: LazyFrame) -> Result<LazyFrame> {
             col("span").first(),
             col("cpu").median().alias("baseline"),
             col("memory").max().alias("level"),
-            col("growth").quantile(lit(0.9), QuantileMethod::Higher).alias("usual_growth"),
+            col("growth")
+                .quantile(lit(0.9), QuantileMethod::Higher)
+                .alias("usual_growth"),
         ]);
-    let longest = only(col("span"), col("settled")).max().over(["container"])?;
+    let longest = only(col("span"), col("settled"))
+        .max()
+        .over(["container"])?;
     let borrowed = |name: &str| -> Result<Expr> {
-        let shared = only(col(name), col("trusted")).median().over(["container"])?;
-        Ok(when(col("trusted")).then(col(name)).otherwise(shared).alias(name))
+        let shared = only(col(name), col("trusted"))
+            .median()
+            .over(["container"])?;
+        Ok(when(col("trusted"))
+            .then(col(name))
+            .otherwise(shared)
+            .alias(name))
     };
     Ok(own
-        .with_column(col("settled").and(col("span").gt_eq(longest / lit(2.0))).fill_null(lit(false)).alias("trusted"))
+        .with_column(
+            col("settled")
+                .and(col("span").gt_eq(longest / lit(2.0)))
+                .fill_null(lit(false))
+                .alias("trusted"),
+        )
         .select([
             col("life"),
             col("container"),
@@ -141,16 +183,17 @@ fn later_levels(young: LazyFrame) -> Result<LazyFrame> {
 /// it ever does later. The second test leaves out a leak and a garbage collector's saw-tooth.
 fn memory_is_unsettled() -> Expr {
     let gap = col("memory") - col("level");
-    let spike = col("memory").gt(col("level") * lit(SPIKE_RATIO)).and(gap.clone().gt(lit(MEMORY_NOISE_BYTES)));
+    let spike = col("memory")
+        .gt(col("level") * lit(SPIKE_RATIO))
+        .and(gap.clone().gt(lit(MEMORY_NOISE_BYTES)));
     let next_growth = col("growth").shift(lit(-1));
     let loading = col("memory")
         .lt(col("level") * lit(0.9))
         .and(gap.lt(lit(-MEMORY_NOISE_BYTES)))
-        .and(
-            next_growth
-                .clone()
-                .gt((col("level") * lit(LOADING_PER_MINUTE)).clip_min(lit(2.0 * MEMORY_NOISE_BYTES)) / lit(60.0)),
-        )
+        .and(next_growth.clone().gt(
+            (col("level") * lit(LOADING_PER_MINUTE)).clip_min(lit(2.0 * MEMORY_NOISE_BYTES))
+                / lit(60.0),
+        ))
         .and(next_growth.gt(col("usual_growth").fill_null(lit(0.0)) * lit(2.0)));
     spike.or(loading).fill_null(lit(false))
 }

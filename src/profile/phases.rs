@@ -23,7 +23,12 @@ pub struct Phases {
 impl Phases {
     pub fn new(rows: &DataFrame) -> Result<Self> {
         let startup = rows.clone().lazy().filter(col("booting"));
-        let steady = rows.clone().lazy().filter(col("booting").not()).collect()?.lazy();
+        let steady = rows
+            .clone()
+            .lazy()
+            .filter(col("booting").not())
+            .collect()?
+            .lazy();
         let minutes = minutes(steady.clone()).collect()?.lazy();
         Ok(Self {
             startup: Table::collect(startup.group_by(["life"]).agg(startup_figures()))?,
@@ -38,7 +43,12 @@ impl Phases {
 fn either_phase() -> Vec<Expr> {
     let maxima = ["memory_max", "heap_used", "non_heap"].map(|name| col(name).max());
     let sums = ["seconds", "periods", "throttled", "gc_seconds"].map(|name| wide(name).sum());
-    [&maxima[..], &sums, &[seconds_of("gc_seconds").alias("gc_known")]].concat()
+    [
+        &maxima[..],
+        &sums,
+        &[seconds_of("gc_seconds").alias("gc_known")],
+    ]
+    .concat()
 }
 
 fn startup_figures() -> Vec<Expr> {
@@ -64,8 +74,15 @@ fn steady_figures(steady: LazyFrame) -> Result<LazyFrame> {
         ("wxy", w() * x() * y()),
         ("wyy", w() * y() * y()),
     ];
-    let edges = [(col("time") - col("seconds")).min().alias("first"), col("time").max().alias("last")];
-    let late = |name: &str| (col(name) * col("late")).sum().alias(format!("late_{name}"));
+    let edges = [
+        (col("time") - col("seconds")).min().alias("first"),
+        col("time").max().alias("last"),
+    ];
+    let late = |name: &str| {
+        (col(name) * col("late"))
+            .sum()
+            .alias(format!("late_{name}"))
+    };
     Ok(steady
         .with_columns([
             (col("age") / lit(3600.0)).alias("x"),
@@ -92,13 +109,18 @@ fn steady_figures(steady: LazyFrame) -> Result<LazyFrame> {
 fn whole_figures(rows: LazyFrame) -> LazyFrame {
     rows.with_columns([
         only(col("time"), col("high_water").is_not_null()).alias("marked"),
-        only(col("seconds"), col("raw").and(col("age").gt(col("seconds") + lit(1.0)))).alias("spacing"),
+        only(
+            col("seconds"),
+            col("raw").and(col("age").gt(col("seconds") + lit(1.0))),
+        )
+        .alias("spacing"),
         (col("memory") - col("rss")).alias("cache"),
     ])
     .group_by(["life"])
     .agg(
         [
-            &["high_water", "marked", "time", "cache", "rss", "heap_max"].map(|name| col(name).max())[..],
+            &["high_water", "marked", "time", "cache", "rss", "heap_max"]
+                .map(|name| col(name).max())[..],
             &[col("seconds").sum(), col("spacing").mean()],
         ]
         .concat(),
@@ -114,25 +136,54 @@ fn minutes(steady: LazyFrame) -> LazyFrame {
         .filter(col("raw"))
         .with_column(bucket(col("age") - col("seconds") / lit(2.0), lit(60.0)).alias("minute"))
         .group_by(["life", "minute"])
-        .agg([col("container").first(), col("current").first(), col("seconds").sum(), integral("cpu").alias("work")])
-        .with_column((col("work") / col("seconds")).cast(DataType::Float32).alias("cpu"))
+        .agg([
+            col("container").first(),
+            col("current").first(),
+            col("seconds").sum(),
+            integral("cpu").alias("work"),
+        ])
+        .with_column(
+            (col("work") / col("seconds"))
+                .cast(DataType::Float32)
+                .alias("cpu"),
+        )
         .select(columns.clone());
-    concat([averaged, known.filter(col("raw").not()).select(columns)], UnionArgs::default())
-        .expect("the columns are the same")
+    concat(
+        [averaged, known.filter(col("raw").not()).select(columns)],
+        UnionArgs::default(),
+    )
+    .expect("the columns are the same")
 }
 
 /// The time-weighted p95, and the peak, of a column.
 fn percentiles(rows: LazyFrame, name: &str) -> LazyFrame {
     let figures = |suffix: &str, weight: Expr| {
-        let reached = weight.clone().cum_sum(false).gt_eq(weight.clone().sum() * lit(PERCENTILE));
+        let reached = weight
+            .clone()
+            .cum_sum(false)
+            .gt_eq(weight.clone().sum() * lit(PERCENTILE));
         // The stub of a minute at the edge of a phase is too short to be a one-minute peak.
         let peak = only(col(name), weight.gt_eq(lit(30.0))).max();
-        [col(name).filter(reached).first().alias(format!("p95{suffix}")), peak.alias(format!("peak{suffix}"))]
+        [
+            col(name)
+                .filter(reached)
+                .first()
+                .alias(format!("p95{suffix}")),
+            peak.alias(format!("peak{suffix}")),
+        ]
     };
     rows.select(["container", "current", "seconds", name].map(col))
         .filter(col(name).is_not_null())
         .sort([name], Default::default())
-        .with_column((col("seconds") * col("current").cast(DataType::Float64)).alias("current_seconds"))
+        .with_column(
+            (col("seconds") * col("current").cast(DataType::Float64)).alias("current_seconds"),
+        )
         .group_by(["container"])
-        .agg([figures("", col("seconds")), figures("_current", col("current_seconds"))].concat())
+        .agg(
+            [
+                figures("", col("seconds")),
+                figures("_current", col("current_seconds")),
+            ]
+            .concat(),
+        )
 }

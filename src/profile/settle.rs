@@ -40,10 +40,20 @@ pub struct End {
 
 impl Boot {
     /// `unready` is an age at which the typical start was not Ready yet.
-    pub fn find(typical: &[Stretch], starts: usize, late_excess: f64, unready: f64, single_peak: f64) -> Self {
+    pub fn find(
+        typical: &[Stretch],
+        starts: usize,
+        late_excess: f64,
+        unready: f64,
+        single_peak: f64,
+    ) -> Self {
         // The median of more starts is less noisy.
         let noise = 1.0 / (starts.max(1) as f64).sqrt();
-        let early_peak = peak(typical.iter().take_while(|stretch| stretch.from <= unready + LONGEST_PAUSE_SECONDS));
+        let early_peak = peak(
+            typical
+                .iter()
+                .take_while(|stretch| stretch.from <= unready + LONGEST_PAUSE_SECONDS),
+        );
         let threshold = (0.1 * early_peak).clamp(0.12 + 0.18 * noise, UNMISTAKABLE);
         let is_busy = |stretch: &Stretch| stretch.excess > threshold || stretch.unsettled;
 
@@ -52,12 +62,15 @@ impl Boot {
             let (is_first, height) = (passed == 0, peak(episode));
             passed += episode.len();
             let moves_memory = episode.iter().any(|stretch| stretch.unsettled);
-            let is_blip = !is_first && height < BLIP * early_peak && work(episode) < BLIP * work(&typical[..passed]);
+            let is_blip = !is_first
+                && height < BLIP * early_peak
+                && work(episode) < BLIP * work(&typical[..passed]);
             if !moves_memory && (is_blip || height < threshold.max(0.25 + 0.45 * noise)) {
                 continue;
             }
             let later = &typical[passed..];
-            let recurs = later.is_empty() || (!moves_memory && peak(later).max(late_excess) >= RECURRENCE * height);
+            let recurs = later.is_empty()
+                || (!moves_memory && peak(later).max(late_excess) >= RECURRENCE * height);
             let before_ready = episode[0].from <= unready;
             if !is_first
                 && !before_ready
@@ -67,7 +80,11 @@ impl Boot {
             }
             settled_by = episode[episode.len() - 1].to;
         }
-        Self { settled_by, threshold, peak: single_peak }
+        Self {
+            settled_by,
+            threshold,
+            peak: single_peak,
+        }
     }
 
     /// The end of one start's boot. `unready` is its own.
@@ -84,8 +101,14 @@ impl Boot {
                 last = Some(index);
             }
         }
-        let seconds = last.map_or(0.0, |index| self.end_within(own, index)).max(unready);
-        let cut = own.iter().find(|stretch| stretch.to >= seconds).or(own.last())?.to;
+        let seconds = last
+            .map_or(0.0, |index| self.end_within(own, index))
+            .max(unready);
+        let cut = own
+            .iter()
+            .find(|stretch| stretch.to >= seconds)
+            .or(own.last())?
+            .to;
         Some(End { seconds, cut })
     }
 
@@ -93,17 +116,28 @@ impl Boot {
     fn end_within(&self, own: &[Stretch], index: usize) -> f64 {
         let stretch = own[index];
         if stretch.unsettled {
-            return own.get(index + 1).map_or(stretch.to, |next| (stretch.to + next.to) / 2.0);
+            return own
+                .get(index + 1)
+                .map_or(stretch.to, |next| (stretch.to + next.to) / 2.0);
         }
-        let pace = index.checked_sub(1).map_or(self.peak, |before| own[before].excess).max(stretch.excess);
+        let pace = index
+            .checked_sub(1)
+            .map_or(self.peak, |before| own[before].excess)
+            .max(stretch.excess);
         stretch.from + (stretch.to - stretch.from) * stretch.excess / pace
     }
 }
 
 fn work(stretches: &[Stretch]) -> f64 {
-    stretches.iter().map(|stretch| stretch.excess.max(0.0) * (stretch.to - stretch.from)).sum()
+    stretches
+        .iter()
+        .map(|stretch| stretch.excess.max(0.0) * (stretch.to - stretch.from))
+        .sum()
 }
 
 pub fn peak<'a>(stretches: impl IntoIterator<Item = &'a Stretch>) -> f64 {
-    stretches.into_iter().map(|stretch| stretch.excess).fold(0.0, f64::max)
+    stretches
+        .into_iter()
+        .map(|stretch| stretch.excess)
+        .fold(0.0, f64::max)
 }

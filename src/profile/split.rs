@@ -18,7 +18,9 @@ pub struct Split {
 impl Split {
     pub fn new(subject: &Subject, index: usize, overlay: &Overlay) -> Self {
         if !subject.has_steady_state()
-            && (subject.one_phase || subject.sizing.startup.is_none() || subject.runs.iter().any(Run::died_young))
+            && (subject.one_phase
+                || subject.sizing.startup.is_none()
+                || subject.runs.iter().any(Run::died_young))
         {
             return Self {
                 ends: vec![None; subject.runs.len()],
@@ -27,7 +29,10 @@ impl Split {
             };
         }
         let unready = |run: &Run| run.ready_ages().map(|ages| ages.0);
-        let first_stretches = subject.runs.iter().flat_map(|run| overlay.own[run.id()].iter().take(3));
+        let first_stretches = subject
+            .runs
+            .iter()
+            .flat_map(|run| overlay.own[run.id()].iter().take(3));
         let typical_unready = stats::median(subject.runs.iter().filter_map(unready)).unwrap_or(0.0);
         let boot = Boot::find(
             &overlay.typical[index],
@@ -39,16 +44,26 @@ impl Split {
         let end = |run: &Run| {
             let own = &overlay.own[run.id()];
             if let Some(seconds) = subject.sizing.startup {
-                let cut = own.iter().find(|stretch| stretch.to >= seconds).map_or(seconds, |stretch| stretch.to);
+                let cut = own
+                    .iter()
+                    .find(|stretch| stretch.to >= seconds)
+                    .map_or(seconds, |stretch| stretch.to);
                 return (!own.is_empty() && run.lifetime() > cut).then_some(End { seconds, cut });
             }
-            let outlived = |end: &End| own.last().is_some_and(|last| last.to > end.cut.max(boot.settled_by));
+            let outlived = |end: &End| {
+                own.last()
+                    .is_some_and(|last| last.to > end.cut.max(boot.settled_by))
+            };
             boot.end(own, unready(run).unwrap_or(0.0)).filter(|end| {
-                overlay.starts[index] > 0 && !run.never_came_up() && run.long_unready().is_none() && outlived(end)
+                overlay.starts[index] > 0
+                    && !run.never_came_up()
+                    && run.long_unready().is_none()
+                    && outlived(end)
             })
         };
         let ends: Vec<Option<End>> = subject.runs.iter().map(end).collect();
-        let slowest = stats::max(ends.iter().flatten().map(|end| end.cut)).or(subject.sizing.startup);
+        let slowest =
+            stats::max(ends.iter().flatten().map(|end| end.cut)).or(subject.sizing.startup);
         let cut = |(run, end): (&Run, &Option<End>)| match (end, subject.sizing.startup) {
             (Some(end), _) => end.cut,
             _ if run.life.start.is_none() => 0.0,
@@ -56,15 +71,21 @@ impl Split {
             _ if run.never_came_up() || (slowest.is_none() && run.died_young()) => f64::INFINITY,
             _ => run.long_unready().or(slowest).unwrap_or(0.0),
         };
-        Self { cuts: subject.runs.iter().zip(&ends).map(cut).collect(), ends, slowest }
+        Self {
+            cuts: subject.runs.iter().zip(&ends).map(cut).collect(),
+            ends,
+            slowest,
+        }
     }
 
     /// The phase that a run was in at `time`.
     pub fn phase(&self, run: &Run, time: f64) -> Phase {
-        let in_boot = run
-            .life
-            .start
-            .is_some_and(|start| time - start <= self.slowest.map_or(SURVIVAL_SECONDS, |slowest| 1.25 * slowest));
+        let in_boot = run.life.start.is_some_and(|start| {
+            time - start
+                <= self
+                    .slowest
+                    .map_or(SURVIVAL_SECONDS, |slowest| 1.25 * slowest)
+        });
         if in_boot || run.never_came_up() || self.slowest == Some(f64::INFINITY) {
             Phase::Startup
         } else {

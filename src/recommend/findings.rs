@@ -33,7 +33,15 @@ pub fn describe(case: &mut Case, constraints: &Constraints) {
             "It must have a CPU limit: {}. bootfit audit shows how to lift that.",
             constraints.cpu_limit_reasons.join(", and ")
         );
-        advice.note(FindingId::CpuLimitForced, if hurts { Severity::Warning } else { Severity::Info }, message);
+        advice.note(
+            FindingId::CpuLimitForced,
+            if hurts {
+                Severity::Warning
+            } else {
+                Severity::Info
+            },
+            message,
+        );
     }
     if profile.sampled_peak().is_none() && profile.steady.is_none() {
         advice.note(
@@ -59,16 +67,29 @@ fn kills(case: &mut Case) {
         (Phase::Startup, FindingId::StartupOom, "during startup"),
         (Phase::Steady, FindingId::SteadyOom, "in steady state"),
     ] {
-        let kills: Vec<&Kill> = case.profile.kills.iter().filter(|kill| kill.phase == phase).collect();
+        let kills: Vec<&Kill> = case
+            .profile
+            .kills
+            .iter()
+            .filter(|kill| kill.phase == phase)
+            .collect();
         let Some(last) = kills.last() else { continue };
         let limit = last.memory_limit_bytes;
-        let when = if case.profile.one_phase { "during its runs" } else { when };
+        let when = if case.profile.one_phase {
+            "during its runs"
+        } else {
+            when
+        };
         let children = match kills.iter().filter(|kill| kill.child).count() {
             0 => String::new(),
             number => format!(" ({number} of a child process, which the container survived)"),
         };
-        let is_fixed =
-            limit.is_some() && case.advice.current.memory_limit_bytes.is_none_or(|current| Some(current) > limit);
+        let is_fixed = limit.is_some()
+            && case
+                .advice
+                .current
+                .memory_limit_bytes
+                .is_none_or(|current| Some(current) > limit);
         let step = match limit {
             None => "It had no limit, so the node ran out of memory.".to_owned(),
             Some(_) if is_fixed => format!(
@@ -77,7 +98,10 @@ fn kills(case: &mut Case) {
                 Field::MemoryLimit.readable(case.advice.current.memory_limit_bytes)
             ),
             Some(limit) if case.value(Field::MemoryLimit) <= Some(limit) => {
-                format!("It needs more than {}, which its other findings stand in the way of.", readable_memory(limit))
+                format!(
+                    "It needs more than {}, which its other findings stand in the way of.",
+                    readable_memory(limit)
+                )
             }
             Some(limit) => format!(
                 "A kill hides the demand, so the limit should go from {} to {}.",
@@ -90,31 +114,57 @@ fn kills(case: &mut Case) {
         } else {
             step
         };
-        let severity = if is_fixed { Severity::Warning } else { Severity::Critical };
-        case.advice.note(id, severity, format!("{} {when}{children}. {step}", count(kills.len(), "OOM kill")));
+        let severity = if is_fixed {
+            Severity::Warning
+        } else {
+            Severity::Critical
+        };
+        case.advice.note(
+            id,
+            severity,
+            format!(
+                "{} {when}{children}. {step}",
+                count(kills.len(), "OOM kill")
+            ),
+        );
     }
 }
 
 fn leak(case: &mut Case) {
-    let Some(leak) = case.profile.leak else { return };
-    let reaches = case.advice.current.memory_limit_bytes.map_or_default(|limit| {
-        let seconds = (limit - leak.initial_bytes).max(0.0) / leak.bytes_per_second;
-        format!(
-            ", and reaches the {} limit about {} after each start",
-            readable_memory(limit),
-            readable_duration(seconds)
-        )
-    });
+    let Some(leak) = case.profile.leak else {
+        return;
+    };
+    let reaches = case
+        .advice
+        .current
+        .memory_limit_bytes
+        .map_or_default(|limit| {
+            let seconds = (limit - leak.initial_bytes).max(0.0) / leak.bytes_per_second;
+            format!(
+                ", and reaches the {} limit about {} after each start",
+                readable_memory(limit),
+                readable_duration(seconds)
+            )
+        });
     let pace = leak.bytes_per_second * HOUR / quantity::MI;
     let could_be_a_cycle = case.profile.kills.is_empty()
-        && case.profile.new_release_seconds.or(case.profile.steady.map(|steady| steady.span_seconds)) < Some(DAY);
+        && case
+            .profile
+            .new_release_seconds
+            .or(case.profile.steady.map(|steady| steady.span_seconds))
+            < Some(DAY);
     let step = if could_be_a_cycle {
         "It may be a daily cycle or a filling cache: check with a longer --window"
     } else {
         "Fix the leak: more memory only delays the kill"
     };
-    let message = format!("Memory grows by {pace:.1}Mi an hour without levelling off{reaches}. {step}.");
-    let severity = if case.profile.kills.is_empty() { Severity::Warning } else { Severity::Critical };
+    let message =
+        format!("Memory grows by {pace:.1}Mi an hour without levelling off{reaches}. {step}.");
+    let severity = if case.profile.kills.is_empty() {
+        Severity::Warning
+    } else {
+        Severity::Critical
+    };
     case.advice.note(FindingId::MemoryLeak, severity, message);
 }
 
@@ -125,7 +175,12 @@ fn throttling(case: &mut Case) {
     let percent = |ratio: Option<f64>| (ratio.unwrap_or(0.0) * 100.0).round();
     if let Some(startup) = advice.startup.filter(|_| cpu::boot_is_throttled(advice)) {
         let what = if advice.one_phase { "run" } else { "boot" };
-        let outlook = match (startup.seconds.zip(cpu::boot_seconds_under(advice, advised)), advised) {
+        let outlook = match (
+            startup
+                .seconds
+                .zip(cpu::boot_seconds_under(advice, advised)),
+            advised,
+        ) {
             (Some((now, _)), _) if advised == advice.current.cpu_limit_cores => format!(
                 " It takes {} now, and the same with the advice, which keeps that limit.",
                 readable_duration(now)

@@ -7,19 +7,37 @@ use crate::model::settings::QosChoice;
 use crate::policy::constraints::Constraints;
 
 pub fn apply(group: &mut Group, constraints: &Constraints) {
-    let live = || group.cases.iter().filter(|case| !case.profile.removed && case.profile.current.is_some());
+    let live = || {
+        group
+            .cases
+            .iter()
+            .filter(|case| !case.profile.removed && case.profile.current.is_some())
+    };
     // The class is the pod's, so any of its containers can ask.
-    group.guaranteed = match live().map(|case| case.sizing.qos).find(|qos| *qos != QosChoice::Keep) {
+    group.guaranteed = match live()
+        .map(|case| case.sizing.qos)
+        .find(|qos| *qos != QosChoice::Keep)
+    {
         Some(choice) => choice == QosChoice::Guaranteed,
         None => live().next().is_some() && live().all(|case| case.advice.current.is_guaranteed()),
     };
-    for case in group.cases.iter_mut().filter(|case| group.guaranteed && case.advice.recommended.is_some()) {
+    for case in group
+        .cases
+        .iter_mut()
+        .filter(|case| group.guaranteed && case.advice.recommended.is_some())
+    {
         let burstable = case.advice.outcome();
         cpu_limit(case, constraints);
         if case.value(Field::MemoryLimit).is_none() {
-            let peak =
-                case.advice.startup.and_then(|startup| startup.memory_peak_bytes).or(case.profile.sampled_peak());
-            let limit = crate::model::stats::max_known([peak.map(|peak| 2.0 * peak), case.value(Field::MemoryRequest)]);
+            let peak = case
+                .advice
+                .startup
+                .and_then(|startup| startup.memory_peak_bytes)
+                .or(case.profile.sampled_peak());
+            let limit = crate::model::stats::max_known([
+                peak.map(|peak| 2.0 * peak),
+                case.value(Field::MemoryRequest),
+            ]);
             case.set(
                 Field::MemoryLimit,
                 limit.map(|limit| Resource::Memory.round_up(limit)),
@@ -32,15 +50,21 @@ pub fn apply(group: &mut Group, constraints: &Constraints) {
             );
         }
         for resource in Resource::ALL {
-            let limit = case.value(resource.limit()).or(case.value(resource.request()));
+            let limit = case
+                .value(resource.limit())
+                .or(case.value(resource.request()));
             case.set(
                 resource.request(),
                 limit,
-                format!("Guaranteed, so equal to the limit: {}", resource.request().readable(limit)),
+                format!(
+                    "Guaranteed, so equal to the limit: {}",
+                    resource.request().readable(limit)
+                ),
             );
         }
         let saving = |resource: Resource| {
-            let saved = case.value(resource.request()).unwrap_or(0.0) - burstable[resource.request()].unwrap_or(0.0);
+            let saved = case.value(resource.request()).unwrap_or(0.0)
+                - burstable[resource.request()].unwrap_or(0.0);
             resource.readable(saved.max(0.0))
         };
         let message = format!(
@@ -48,14 +72,17 @@ pub fn apply(group: &mut Group, constraints: &Constraints) {
             saving(Resource::Cpu),
             saving(Resource::Memory)
         );
-        case.advice.note(FindingId::GuaranteedKept, Severity::Info, message);
+        case.advice
+            .note(FindingId::GuaranteedKept, Severity::Info, message);
     }
 }
 
 fn cpu_limit(case: &mut Case, constraints: &Constraints) {
     let profile = case.profile;
     let current = case.advice.current.cpu_limit_cores;
-    case.advice.arithmetic.retain(|step| step.field != Field::CpuLimit);
+    case.advice
+        .arithmetic
+        .retain(|step| step.field != Field::CpuLimit);
     let reason_to_keep = if profile.one_phase {
         Some("a job's limits are never lowered")
     } else if let Some(doubt) = profile.doubt {
@@ -65,10 +92,14 @@ fn cpu_limit(case: &mut Case, constraints: &Constraints) {
     } else if cpu::boot_is_throttled(&case.advice) || cpu::steady_is_throttled(&case.advice) {
         Some("it is throttled already")
     } else {
-        constraints.forces_cpu_limit().then_some("a forced limit is never lowered")
+        constraints
+            .forces_cpu_limit()
+            .then_some("a forced limit is never lowered")
     };
     match (cpu::wanted(&case.advice, case.sizing), reason_to_keep) {
-        (Some((cores, _)), Some(reason)) if Some(cores) < current => case.keep(Field::CpuLimit, reason),
+        (Some((cores, _)), Some(reason)) if Some(cores) < current => {
+            case.keep(Field::CpuLimit, reason)
+        }
         (Some((cores, sum)), _) => case.set(Field::CpuLimit, Some(cores), sum),
         (None, _) => case.keep(Field::CpuLimit, "no CPU use was measured"),
     }

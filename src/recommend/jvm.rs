@@ -26,19 +26,27 @@ pub fn is_named_like_one(image: Option<&str>, container: &str) -> bool {
             keycloak|jenkins|sonarqube|nexus|artifactory|flink|spark|trino|presto|druid|pulsar|activemq|artemis|hazelcast|neo4j|nifi|metabase";
         Regex::new(&format!("(?i)(^|[^a-z])({words})([^a-z]|$)")).expect("the pattern is valid")
     });
-    image.into_iter().chain([container]).any(|name| WORDS.is_match(name))
+    image
+        .into_iter()
+        .chain([container])
+        .any(|name| WORDS.is_match(name))
 }
 
 pub(super) fn is_jvm(case: &Case) -> bool {
     case.sizing.jvm.unwrap_or_else(|| {
-        case.profile.jvm.is_some() || is_named_like_one(case.profile.image.as_deref(), &case.profile.name)
+        case.profile.jvm.is_some()
+            || is_named_like_one(case.profile.image.as_deref(), &case.profile.name)
     })
 }
 
 /// What lives outside a heap of this size.
 pub fn outside_heap(advice: &Advice, heap: f64) -> f64 {
-    let measured =
-        advice.jvm.and_then(|jvm| stats::max_known([jvm.startup.non_heap_peak_bytes, jvm.steady.non_heap_peak_bytes]));
+    let measured = advice.jvm.and_then(|jvm| {
+        stats::max_known([
+            jvm.startup.non_heap_peak_bytes,
+            jvm.steady.non_heap_peak_bytes,
+        ])
+    });
     measured.unwrap_or(USUAL_NON_HEAP_BYTES) + NATIVE_BYTES.max(NATIVE_SHARE_OF_HEAP * heap)
 }
 
@@ -50,12 +58,20 @@ pub fn limit_for_heap(advice: &Advice, heap: f64) -> f64 {
 /// The heap that is known to be enough.
 pub fn enough_heap(advice: &Advice, margin: f64) -> Option<f64> {
     let jvm = advice.jvm?;
-    Some(jvm.steady.heap_peak_bytes?.max(jvm.startup.heap_peak_bytes.unwrap_or(0.0)) * margin)
+    Some(
+        jvm.steady
+            .heap_peak_bytes?
+            .max(jvm.startup.heap_peak_bytes.unwrap_or(0.0))
+            * margin,
+    )
 }
 
 /// How far a limit may come down and why, or why it may not. Metrics do not show whether the ceiling
 /// is a fixed `-Xmx` or a share of the limit, so the floor holds for both.
-pub(super) fn lowest_limit(case: &Case, current: f64) -> Result<Option<(f64, String)>, &'static str> {
+pub(super) fn lowest_limit(
+    case: &Case,
+    current: f64,
+) -> Result<Option<(f64, String)>, &'static str> {
     if !is_jvm(case) {
         return Ok(None);
     }
@@ -63,14 +79,28 @@ pub(super) fn lowest_limit(case: &Case, current: f64) -> Result<Option<(f64, Str
     let (ceiling, enough) = ceiling
         .zip(enough_heap(&case.advice, case.sizing.memory_limit_margin))
         .ok_or("it looks like a JVM, and no series shows what heap is enough")?;
-    let (fixed, scaled) =
-        (limit_for_heap(&case.advice, ceiling), Resource::Memory.round_up(enough * current / ceiling));
+    let (fixed, scaled) = (
+        limit_for_heap(&case.advice, ceiling),
+        Resource::Memory.round_up(enough * current / ceiling),
+    );
     Ok(Some(match fixed >= scaled {
         true => (
             fixed,
-            format!("the heap ceiling {} + {} outside it needs {}", show(ceiling), show(fixed - ceiling), show(fixed)),
+            format!(
+                "the heap ceiling {} + {} outside it needs {}",
+                show(ceiling),
+                show(fixed - ceiling),
+                show(fixed)
+            ),
         ),
-        false => (scaled, format!("a heap of {} at today's share of the limit needs {}", show(enough), show(scaled))),
+        false => (
+            scaled,
+            format!(
+                "a heap of {} at today's share of the limit needs {}",
+                show(enough),
+                show(scaled)
+            ),
+        ),
     }))
 }
 
@@ -105,16 +135,25 @@ pub(super) fn check(case: &mut Case) {
     if !is_jvm(case) {
         return;
     }
-    if let (Some(old), None) = (case.advice.current.cpu_limit_cores, case.value(Field::CpuLimit)) {
+    if let (Some(old), None) = (
+        case.advice.current.cpu_limit_cores,
+        case.value(Field::CpuLimit),
+    ) {
         case.advice.findings.push(needs_processor_count(old));
     }
-    if let Some((heap, limit)) =
-        case.profile.jvm.and_then(|jvm| jvm.heap_max_bytes).zip(case.advice.current.memory_limit_bytes)
+    if let Some((heap, limit)) = case
+        .profile
+        .jvm
+        .and_then(|jvm| jvm.heap_max_bytes)
+        .zip(case.advice.current.memory_limit_bytes)
     {
         // The serial collector reports a little less than its ceiling.
         let is_default = (0.94..=1.02).contains(&(heap / limit / DEFAULT_HEAP_SHARE));
-        let finding =
-            if is_default { Some(heap_is_implicit(limit)) } else { heap_exceeds_limit(&case.advice, heap, limit) };
+        let finding = if is_default {
+            Some(heap_is_implicit(limit))
+        } else {
+            heap_exceeds_limit(&case.advice, heap, limit)
+        };
         case.advice.findings.extend(finding);
     }
 }

@@ -12,17 +12,33 @@ use crate::model::stats;
 const UNPROVEN_MARGIN: f64 = 1.5;
 
 pub fn request(case: &mut Case) {
-    let Sizing { memory_request_margin: margin, memory_request_floor: floor, .. } = *case.sizing;
+    let Sizing {
+        memory_request_margin: margin,
+        memory_request_floor: floor,
+        ..
+    } = *case.sizing;
     let profile = case.profile;
     if let Some(p95) = profile.steady.and_then(|steady| steady.memory_p95_bytes) {
-        return case.compute(Field::MemoryRequest, p95 * margin, floor, format!("steady p95 {} × {margin}", show(p95)));
+        return case.compute(
+            Field::MemoryRequest,
+            p95 * margin,
+            floor,
+            format!("steady p95 {} × {margin}", show(p95)),
+        );
     }
     let Some(peak) = profile.sampled_peak().filter(|_| profile.one_phase) else {
         return case.keep(Field::MemoryRequest, "no steady memory use was measured");
     };
-    case.compute(Field::MemoryRequest, peak * margin, floor, format!("worst peak {} × {margin}", show(peak)));
-    let (Some(current), Some(advised)) = (case.advice.current.memory_request_bytes, case.value(Field::MemoryRequest))
-    else {
+    case.compute(
+        Field::MemoryRequest,
+        peak * margin,
+        floor,
+        format!("worst peak {} × {margin}", show(peak)),
+    );
+    let (Some(current), Some(advised)) = (
+        case.advice.current.memory_request_bytes,
+        case.value(Field::MemoryRequest),
+    ) else {
         return;
     };
     let sampled = stats::max_known(profile.finished_starts().map(|run| run.seconds)).unwrap_or(0.0);
@@ -32,27 +48,39 @@ pub fn request(case: &mut Case) {
     if !profile.kills.is_empty() {
         case.keep(Field::MemoryRequest, "a run was OOM-killed");
     } else if profile.spacing.is_none() || sampled < 20.0 {
-        case.keep(Field::MemoryRequest, "its runs are too short to have been sampled twice");
+        case.keep(
+            Field::MemoryRequest,
+            "its runs are too short to have been sampled twice",
+        );
     } else if let Some(mark) = profile.memory.high_water.filter(|mark| *mark > peak) {
         let floor = Resource::Memory.round_up(mark * margin).min(current);
         case.set(
             Field::MemoryRequest,
             Some(floor.max(advised)),
-            format!("not lowered below the high-water mark {} × {margin}", show(mark)),
+            format!(
+                "not lowered below the high-water mark {} × {margin}",
+                show(mark)
+            ),
         );
     }
 }
 
 /// The limit that a peak calls for, and the sum.
 fn above(peak: f64, what: &str, sizing: &Sizing) -> (f64, String) {
-    let (scaled, padded) = (peak * sizing.memory_limit_margin, peak + sizing.memory_limit_headroom);
+    let (scaled, padded) = (
+        peak * sizing.memory_limit_margin,
+        peak + sizing.memory_limit_headroom,
+    );
     let limit = Resource::Memory.round_up(scaled.max(padded));
     let rule = if scaled >= padded {
         format!("× {}", sizing.memory_limit_margin)
     } else {
         format!("+ {}", show(sizing.memory_limit_headroom))
     };
-    (limit, format!("{what} {} {rule} = {}", show(peak), show(limit)))
+    (
+        limit,
+        format!("{what} {} {rule} = {}", show(peak), show(limit)),
+    )
 }
 
 /// The sampled peak less the page cache in it, which the kernel would reclaim before it killed.
@@ -98,26 +126,44 @@ pub fn limit(case: &mut Case) {
             case.set(
                 Field::MemoryLimit,
                 Some(floor),
-                format!("OOM-killed at {} × {} = {}", show(killed_at), case.sizing.oom_margin, show(floor)),
+                format!(
+                    "OOM-killed at {} × {} = {}",
+                    show(killed_at),
+                    case.sizing.oom_margin,
+                    show(floor)
+                ),
             );
         }
     }
-    if profile.leak.is_some() && case.value(Field::MemoryLimit) > case.advice.current.memory_limit_bytes {
-        case.advice.explain(Field::MemoryLimit, "more memory only delays a leak's next kill, so patch leaves it out");
+    if profile.leak.is_some()
+        && case.value(Field::MemoryLimit) > case.advice.current.memory_limit_bytes
+    {
+        case.advice.explain(
+            Field::MemoryLimit,
+            "more memory only delays a leak's next kill, so patch leaves it out",
+        );
     }
 }
 
 fn adjust(case: &mut Case, current: f64, proven: Option<(f64, String)>) {
-    let needed = peak_without_cache(case.profile).map(|peak| above(peak, "sampled peak", case.sizing));
+    let needed =
+        peak_without_cache(case.profile).map(|peak| above(peak, "sampled peak", case.sizing));
     if let Some((limit, sum)) = needed.filter(|(limit, _)| *limit > current) {
         return case.set(Field::MemoryLimit, Some(limit), sum);
     }
     let Some((limit, sum)) = proven else {
         return case.keep(Field::MemoryLimit, "no memory use was measured");
     };
-    if let Some(resized) = case.advice.held().memory_limit_bytes.filter(|resized| limit > current && *resized > current)
+    if let Some(resized) = case
+        .advice
+        .held()
+        .memory_limit_bytes
+        .filter(|resized| limit > current && *resized > current)
     {
-        let reason = format!("{sum}, within the {} that its pod was resized to", show(resized));
+        let reason = format!(
+            "{sum}, within the {} that its pod was resized to",
+            show(resized)
+        );
         return case.set(Field::MemoryLimit, Some(limit.min(resized)), reason);
     }
     if limit >= current {
@@ -131,9 +177,11 @@ fn adjust(case: &mut Case, current: f64, proven: Option<(f64, String)>) {
         None => jvm::lowest_limit(case, current),
     };
     match floor {
-        Ok(Some((floor, reason))) if floor > limit => {
-            case.set(Field::MemoryLimit, Some(floor.min(current)), format!("{sum}, but {reason}"))
-        }
+        Ok(Some((floor, reason))) if floor > limit => case.set(
+            Field::MemoryLimit,
+            Some(floor.min(current)),
+            format!("{sum}, but {reason}"),
+        ),
         Ok(_) => case.set(Field::MemoryLimit, Some(limit), sum),
         Err(reason) => {
             case.keep(Field::MemoryLimit, reason);
@@ -142,7 +190,8 @@ fn adjust(case: &mut Case, current: f64, proven: Option<(f64, String)>) {
                 show(current),
                 show(limit)
             );
-            case.advice.note(FindingId::MemoryLimitKept, Severity::Info, message);
+            case.advice
+                .note(FindingId::MemoryLimitKept, Severity::Info, message);
         }
     }
 }
@@ -168,10 +217,14 @@ fn first_limit(case: &mut Case, proven: Option<(f64, String)>) {
             case.set(Field::MemoryLimit, Some(limit), sum)
         }
         (None, Some((limit, _)), Some(peak)) => {
-            let sum = format!("with no high-water mark, sampled peak {} × {UNPROVEN_MARGIN}", show(peak));
+            let sum = format!(
+                "with no high-water mark, sampled peak {} × {UNPROVEN_MARGIN}",
+                show(peak)
+            );
             case.compute(Field::MemoryLimit, peak * UNPROVEN_MARGIN, limit, sum);
             let message = "This first memory limit rests on samples alone, which can miss a short spike. Try it on one replica first.";
-            case.advice.note(FindingId::MemoryLimitUnproven, Severity::Warning, message);
+            case.advice
+                .note(FindingId::MemoryLimitUnproven, Severity::Warning, message);
         }
         _ => case.keep(Field::MemoryLimit, "no memory use was measured"),
     }

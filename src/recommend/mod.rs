@@ -53,7 +53,11 @@ impl Case<'_> {
 
     fn keep(&mut self, field: Field, reason: &str) {
         let current = self.advice.current[field];
-        self.set(field, current, format!("kept at {}: {reason}", field.readable(current)));
+        self.set(
+            field,
+            current,
+            format!("kept at {}: {reason}", field.readable(current)),
+        );
     }
 
     fn value(&self, field: Field) -> Option<f64> {
@@ -68,8 +72,16 @@ pub fn advise(profile: &NamespaceProfile, settings: &Settings) -> Vec<Advice> {
     let mut groups = Vec::new();
     for workload in &profile.workloads {
         let case = |profile| Case::new(namespace, workload, profile, settings);
-        let mut group = Group { workload, cases: workload.containers.iter().map(case).collect(), guaranteed: false };
-        for case in group.cases.iter_mut().filter(|case| case.advice.recommended.is_some()) {
+        let mut group = Group {
+            workload,
+            cases: workload.containers.iter().map(case).collect(),
+            guaranteed: false,
+        };
+        for case in group
+            .cases
+            .iter_mut()
+            .filter(|case| case.advice.recommended.is_some())
+        {
             cpu::request(case);
             cpu::limit(case, &constraints, policy.incomplete);
             memory::request(case);
@@ -86,9 +98,15 @@ pub fn advise(profile: &NamespaceProfile, settings: &Settings) -> Vec<Advice> {
     }
     quota::fit(&mut groups, policy);
     for group in &mut groups {
-        group.cases.iter_mut().for_each(|case| admissible::follow_requests(&mut case.advice, &constraints));
+        group
+            .cases
+            .iter_mut()
+            .for_each(|case| admissible::follow_requests(&mut case.advice, &constraints));
         admissible::check_pod(group, policy);
-        group.cases.iter_mut().for_each(|case| findings::describe(case, &constraints));
+        group
+            .cases
+            .iter_mut()
+            .for_each(|case| findings::describe(case, &constraints));
         hpa::retune(group);
         for case in &mut group.cases {
             regression::check(case);
@@ -97,16 +115,27 @@ pub fn advise(profile: &NamespaceProfile, settings: &Settings) -> Vec<Advice> {
         }
     }
     two_phase::offer(&mut groups, policy, &constraints);
-    let mut all: Vec<Advice> = groups.into_iter().flat_map(|group| group.cases).map(|case| case.advice).collect();
+    let mut all: Vec<Advice> = groups
+        .into_iter()
+        .flat_map(|group| group.cases)
+        .map(|case| case.advice)
+        .collect();
     for advice in &mut all {
-        advice.findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.id));
+        advice
+            .findings
+            .sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.id));
         advice.arithmetic.sort_by_key(|step| step.field);
     }
     all
 }
 
 impl<'a> Case<'a> {
-    fn new(namespace: &Namespace, workload: &WorkloadProfile, profile: &'a Profile, settings: &'a Settings) -> Self {
+    fn new(
+        namespace: &Namespace,
+        workload: &WorkloadProfile,
+        profile: &'a Profile,
+        settings: &'a Settings,
+    ) -> Self {
         let sizing = settings.sizing(&namespace.name, &workload.owner.name, &profile.name);
         let current = profile.current.unwrap_or_default();
         let mut advice = Advice {
@@ -118,8 +147,16 @@ impl<'a> Case<'a> {
             role: profile.role,
             one_phase: profile.one_phase,
             image: profile.image.clone(),
-            status: if profile.removed { Status::Deleted } else { workload.status },
-            replicas: if profile.removed { 0 } else { workload.replicas },
+            status: if profile.removed {
+                Status::Deleted
+            } else {
+                workload.status
+            },
+            replicas: if profile.removed {
+                0
+            } else {
+                workload.replicas
+            },
             max_surge: workload.max_surge,
             starts: profile.starts.len(),
             restarts: profile.restarts,
@@ -135,20 +172,35 @@ impl<'a> Case<'a> {
             basis: profile.basis,
             ..Advice::default()
         };
-        let measured = profile.steady.is_some() || (profile.one_phase && profile.sampled_peak().is_some());
-        let in_trouble = profile.kills.iter().any(|kill| kill.memory_limit_bytes.is_some())
+        let measured =
+            profile.steady.is_some() || (profile.one_phase && profile.sampled_peak().is_some());
+        let in_trouble = profile
+            .kills
+            .iter()
+            .any(|kill| kill.memory_limit_bytes.is_some())
             || (profile.doubt == Some(Doubt::CrashLoop) && cpu::boot_is_throttled(&advice));
         advice.recommended = ((measured || in_trouble) && !sizing.ignore).then_some(current);
-        Self { profile, sizing, advice }
+        Self {
+            profile,
+            sizing,
+            advice,
+        }
     }
 
     /// What a container uses before it is up is not what it needs.
     fn hold_if_unproven(&mut self) {
-        let Some(doubt) = self.profile.doubt else { return };
+        let Some(doubt) = self.profile.doubt else {
+            return;
+        };
         for field in Field::ALL {
             let (current, advised) = (self.advice.current[field], self.value(field));
-            if advised.is_some_and(|advised| current.map_or(field.is_limit(), |current| advised < current)) {
-                self.keep(field, &format!("nothing is lowered while {}", doubt.reason()));
+            if advised.is_some_and(|advised| {
+                current.map_or(field.is_limit(), |current| advised < current)
+            }) {
+                self.keep(
+                    field,
+                    &format!("nothing is lowered while {}", doubt.reason()),
+                );
             }
         }
     }
@@ -163,8 +215,10 @@ pub fn worth(cores: f64, bytes: f64) -> f64 {
 pub fn worse_first(a: &Advice, b: &Advice) -> std::cmp::Ordering {
     let rank = |advice: &Advice| {
         let (current, advised): (Resources, Resources) = (advice.current, advice.outcome());
-        let change = |field: Field| (advised[field].unwrap_or(0.0) - current[field].unwrap_or(0.0)).abs();
-        let stake = f64::from(advice.replicas) * worth(change(Field::CpuRequest), change(Field::MemoryRequest));
+        let change =
+            |field: Field| (advised[field].unwrap_or(0.0) - current[field].unwrap_or(0.0)).abs();
+        let stake = f64::from(advice.replicas)
+            * worth(change(Field::CpuRequest), change(Field::MemoryRequest));
         let trouble = advice
             .findings
             .iter()

@@ -17,11 +17,23 @@ pub struct Claim {
 
 impl Claim {
     pub fn of(containers: &[&Advice], value: impl Fn(&Advice) -> Option<f64>) -> Self {
-        let replicas = containers.iter().map(|advice| advice.replicas).max().unwrap_or(0);
+        let replicas = containers
+            .iter()
+            .map(|advice| advice.replicas)
+            .max()
+            .unwrap_or(0);
         let first = containers[0];
         // A CronJob between runs holds nothing, but its next run must fit like a surging pod.
-        let surge = if replicas == 0 { u32::from(first.kind == "CronJob") } else { first.max_surge };
-        Self { replicas: replicas.into(), surge: surge.into(), pod: pod_charge(containers.iter().copied(), value) }
+        let surge = if replicas == 0 {
+            u32::from(first.kind == "CronJob")
+        } else {
+            first.max_surge
+        };
+        Self {
+            replicas: replicas.into(),
+            surge: surge.into(),
+            pod: pod_charge(containers.iter().copied(), value),
+        }
     }
 
     pub fn at_rest(self) -> f64 {
@@ -35,8 +47,10 @@ impl Claim {
 
 /// The part of a quota that is not spent on pods which bootfit does not know.
 pub fn capacity(quota: &Quota, field: Field, workloads: &[Vec<&Advice>]) -> Option<f64> {
-    let known: f64 =
-        workloads.iter().map(|containers| Claim::of(containers, |advice| advice.held()[field]).at_rest()).sum();
+    let known: f64 = workloads
+        .iter()
+        .map(|containers| Claim::of(containers, |advice| advice.held()[field]).at_rest())
+        .sum();
     Some(quota.hard[field]? - (quota.used[field].unwrap_or(0.0) - known).max(0.0))
 }
 
@@ -44,14 +58,18 @@ pub fn capacity(quota: &Quota, field: Field, workloads: &[Vec<&Advice>]) -> Opti
 /// to have two phases; any other resize is undone by a rollout.
 pub(super) fn after_a_rollout(advice: &Advice, field: Field) -> Option<f64> {
     let (created, held) = (advice.current[field], advice.held()[field]);
-    let has_two_phases = held < created && held <= advice.outcome()[field].map(|advised| 1.5 * advised);
+    let has_two_phases =
+        held < created && held <= advice.outcome()[field].map(|advised| 1.5 * advised);
     if has_two_phases { held } else { created }
 }
 
 /// Every workload at rest, and the one with the largest surge rolling out.
 pub fn peak(claims: &[Claim]) -> f64 {
     claims.iter().map(|claim| claim.at_rest()).sum::<f64>()
-        + claims.iter().map(|claim| claim.surging()).fold(0.0, f64::max)
+        + claims
+            .iter()
+            .map(|claim| claim.surging())
+            .fold(0.0, f64::max)
 }
 
 pub(super) fn advice<'a>(group: &'a Group) -> Vec<&'a Advice> {
@@ -60,8 +78,11 @@ pub(super) fn advice<'a>(group: &'a Group) -> Vec<&'a Advice> {
 
 /// Grants raises worst first, and cuts those that would leave no room for a rollout.
 pub(super) fn fit(groups: &mut [Group], policy: &Policy) {
-    let mut order: Vec<(usize, usize)> =
-        groups.iter().enumerate().flat_map(|(at, group)| (0..group.cases.len()).map(move |case| (at, case))).collect();
+    let mut order: Vec<(usize, usize)> = groups
+        .iter()
+        .enumerate()
+        .flat_map(|(at, group)| (0..group.cases.len()).map(move |case| (at, case)))
+        .collect();
     let urgency = |&(group, case): &(usize, usize)| {
         let advice = &groups[group].cases[case].advice;
         let throttled_seconds = advice
@@ -74,11 +95,17 @@ pub(super) fn fit(groups: &mut [Group], policy: &Policy) {
             advice.steady.and_then(|steady| steady.throttled_ratio),
         )
     };
-    order.sort_by(|a, b| urgency(b).partial_cmp(&urgency(a)).expect("figures are finite"));
+    order.sort_by(|a, b| {
+        urgency(b)
+            .partial_cmp(&urgency(a))
+            .expect("figures are finite")
+    });
     // Limits first, since a request may have to follow its limit down.
     for field in Field::ALL.into_iter().rev() {
         for quota in &policy.quotas {
-            if let Some(capacity) = capacity(quota, field, &groups.iter().map(advice).collect::<Vec<_>>()) {
+            if let Some(capacity) =
+                capacity(quota, field, &groups.iter().map(advice).collect::<Vec<_>>())
+            {
                 fit_field(groups, &order, quota, field, capacity);
                 mark_waiting(groups, &order, field, capacity);
             }
@@ -88,23 +115,35 @@ pub(super) fn fit(groups: &mut [Group], policy: &Policy) {
 
 /// Changes roll out in any order, so a raise that counts on another workload's reduction must wait for it.
 fn mark_waiting(groups: &mut [Group], order: &[(usize, usize)], field: Field, capacity: f64) {
-    let mut claims: Vec<Claim> =
-        groups.iter().map(|group| Claim::of(&advice(group), |advice| after_a_rollout(advice, field))).collect();
+    let mut claims: Vec<Claim> = groups
+        .iter()
+        .map(|group| Claim::of(&advice(group), |advice| after_a_rollout(advice, field)))
+        .collect();
     for &(index, case) in order {
         let advice = &mut groups[index].cases[case].advice;
-        let raise = advice.outcome()[field].unwrap_or(0.0) - after_a_rollout(advice, field).unwrap_or(0.0);
+        let raise =
+            advice.outcome()[field].unwrap_or(0.0) - after_a_rollout(advice, field).unwrap_or(0.0);
         if raise > 0.0 {
             claims[index].pod += raise;
             if peak(&claims) > capacity + 1e-6 {
                 claims[index].pod -= raise;
                 advice.awaiting_quota.push(field);
-                advice.explain(field, "it fits the quota only once this namespace's reductions have rolled out");
+                advice.explain(
+                    field,
+                    "it fits the quota only once this namespace's reductions have rolled out",
+                );
             }
         }
     }
 }
 
-fn fit_field(groups: &mut [Group], order: &[(usize, usize)], quota: &Quota, field: Field, capacity: f64) {
+fn fit_field(
+    groups: &mut [Group],
+    order: &[(usize, usize)],
+    quota: &Quota,
+    field: Field,
+    capacity: f64,
+) {
     let claim = |group: &Group| Claim::of(&advice(group), |advice| advice.outcome()[field]);
     if peak(&groups.iter().map(claim).collect::<Vec<_>>()) <= capacity {
         return;
@@ -124,7 +163,8 @@ fn fit_field(groups: &mut [Group], order: &[(usize, usize)], quota: &Quota, fiel
         let own = std::mem::take(&mut claims[index]);
         let others: f64 = claims.iter().map(|claim| claim.at_rest()).sum();
         let beside_a_rollout = (capacity - peak(&claims)) / own.replicas.max(f64::MIN_POSITIVE);
-        let in_its_rollout = (capacity - others) / (own.replicas + own.surge).max(f64::MIN_POSITIVE);
+        let in_its_rollout =
+            (capacity - others) / (own.replicas + own.surge).max(f64::MIN_POSITIVE);
         let room = (beside_a_rollout.min(in_its_rollout) - own.pod).max(0.0);
         let granted = wanted.min(field.resource().round_down(current + room).max(current));
 
@@ -140,7 +180,11 @@ fn fit_field(groups: &mut [Group], order: &[(usize, usize)], quota: &Quota, fiel
             let show = |value| field.resource().readable(value);
             advice.explain(
                 field,
-                format!("held to {}, which is what ResourceQuota {} has room for", show(granted), quota.name),
+                format!(
+                    "held to {}, which is what ResourceQuota {} has room for",
+                    show(granted),
+                    quota.name
+                ),
             );
             let message = format!(
                 "The {} should be {}, but with a rollout under way ResourceQuota {} has room for only {}. Raise its {}.",

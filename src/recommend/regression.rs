@@ -18,11 +18,18 @@ struct Measure {
 
 pub fn check(case: &mut Case) {
     let profile = case.profile;
-    let Some(image) = profile.image.as_deref().filter(|_| !profile.one_phase) else { return };
+    let Some(image) = profile.image.as_deref().filter(|_| !profile.one_phase) else {
+        return;
+    };
     let is_new = |start: &&Start| start.image.as_deref() == Some(image);
     let new: Vec<&Start> = profile.finished_starts().filter(is_new).collect();
-    let old: Vec<&Start> = profile.finished_starts().filter(|start| start.image.is_some() && !is_new(start)).collect();
-    let (Some(first), Some(previous)) = (new.first(), old.last()) else { return };
+    let old: Vec<&Start> = profile
+        .finished_starts()
+        .filter(|start| start.image.is_some() && !is_new(start))
+        .collect();
+    let (Some(first), Some(previous)) = (new.first(), old.last()) else {
+        return;
+    };
     // Without a high-water mark, a spike that earlier starts hid between samples would look new.
     let spacing = profile.spacing.unwrap_or(60.0);
     let is_well_sampled = profile.memory.high_water_complete
@@ -41,7 +48,13 @@ pub fn check(case: &mut Case) {
             value: |start| start.cpu_seconds,
             show: |work| format!("{work:.1} CPU-seconds"),
             least_share: 0.5,
-            least_amount: 2.0 + 2.0 * spacing * profile.steady.and_then(|steady| steady.cpu_p95_cores).unwrap_or(0.0),
+            least_amount: 2.0
+                + 2.0
+                    * spacing
+                    * profile
+                        .steady
+                        .and_then(|steady| steady.cpu_p95_cores)
+                        .unwrap_or(0.0),
         },
         Measure {
             name: "boot time",
@@ -52,35 +65,61 @@ pub fn check(case: &mut Case) {
         },
     ];
     // A boot under another CPU limit takes another time, through no fault of the release.
-    let comparable = if first.cpu_limit_cores == previous.cpu_limit_cores { 3 } else { 2 };
-    let changes: Vec<String> =
-        measures[..comparable].iter().filter_map(|measure| worse(measure, &new, &old, previous)).collect();
+    let comparable = if first.cpu_limit_cores == previous.cpu_limit_cores {
+        3
+    } else {
+        2
+    };
+    let changes: Vec<String> = measures[..comparable]
+        .iter()
+        .filter_map(|measure| worse(measure, &new, &old, previous))
+        .collect();
     if changes.is_empty() {
         return;
     }
     let peak = stats::max_known(new.iter().map(|start| start.memory_peak_bytes));
-    let headroom = case.advice.current.memory_limit_bytes.zip(peak).map_or_default(|(limit, peak)| {
-        format!(
-            " That leaves {} under the {} memory limit.",
-            readable_memory((limit - peak).max(0.0)),
-            readable_memory(limit)
-        )
-    });
+    let headroom = case
+        .advice
+        .current
+        .memory_limit_bytes
+        .zip(peak)
+        .map_or_default(|(limit, peak)| {
+            format!(
+                " That leaves {} under the {} memory limit.",
+                readable_memory((limit - peak).max(0.0)),
+                readable_memory(limit)
+            )
+        });
     let message = format!(
         "{image} boots worse than {}: {}.{headroom}",
         previous.image.as_deref().unwrap_or_default(),
         changes.join("; ")
     );
-    case.advice.note(FindingId::StartupRegression, Severity::Warning, message);
+    case.advice
+        .note(FindingId::StartupRegression, Severity::Warning, message);
 }
 
 fn worse(measure: &Measure, new: &[&Start], old: &[&Start], previous: &Start) -> Option<String> {
-    let values = |starts: &[&Start]| starts.iter().filter_map(|start| (measure.value)(start)).collect::<Vec<_>>();
+    let values = |starts: &[&Start]| {
+        starts
+            .iter()
+            .filter_map(|start| (measure.value)(start))
+            .collect::<Vec<_>>()
+    };
     // The release before, and as many earlier starts as it takes to see the noise.
-    let of_previous = old.iter().rev().take_while(|start| start.image == previous.image).count();
+    let of_previous = old
+        .iter()
+        .rev()
+        .take_while(|start| start.image == previous.image)
+        .count();
     let before = values(&old[old.len().saturating_sub(of_previous.max(6))..]);
-    let (now, usual, worst) = (stats::median(values(new))?, stats::median(before.clone())?, stats::max(before)?);
-    let is_worse = now > 1.1 * worst && now - usual > (measure.least_share * usual).max(measure.least_amount);
+    let (now, usual, worst) = (
+        stats::median(values(new))?,
+        stats::median(before.clone())?,
+        stats::max(before)?,
+    );
+    let is_worse =
+        now > 1.1 * worst && now - usual > (measure.least_share * usual).max(measure.least_amount);
     is_worse.then(|| {
         format!(
             "{} {} against {} (+{:.0}%)",

@@ -9,11 +9,20 @@ use crate::model::resources::{Field, Resource};
 use crate::model::time::readable_duration;
 
 /// In the order that people read them.
-pub const FIELDS: [Field; 4] = [Field::CpuRequest, Field::CpuLimit, Field::MemoryRequest, Field::MemoryLimit];
+pub const FIELDS: [Field; 4] = [
+    Field::CpuRequest,
+    Field::CpuLimit,
+    Field::MemoryRequest,
+    Field::MemoryLimit,
+];
 
 /// `100m→20m`, or the value alone when it stays.
 pub fn change(field: Field, from: Option<f64>, to: Option<f64>) -> String {
-    if from == to { field.readable(from) } else { format!("{}→{}", field.readable(from), field.readable(to)) }
+    if from == to {
+        field.readable(from)
+    } else {
+        format!("{}→{}", field.readable(from), field.readable(to))
+    }
 }
 
 pub fn advised_change(advice: &Advice, field: Field) -> String {
@@ -22,13 +31,21 @@ pub fn advised_change(advice: &Advice, field: Field) -> String {
 
 /// What calls for attention: findings above info, and why there are no pods or no advice.
 pub fn flags(advice: &Advice) -> Vec<String> {
-    let status =
-        (!matches!(advice.status, Status::Running | Status::Idle)).then(|| format!("({})", word(&advice.status)));
-    let findings =
-        advice.findings.iter().filter(|finding| finding.severity > Severity::Info).map(|finding| word(&finding.id));
+    let status = (!matches!(advice.status, Status::Running | Status::Idle))
+        .then(|| format!("({})", word(&advice.status)));
+    let findings = advice
+        .findings
+        .iter()
+        .filter(|finding| finding.severity > Severity::Info)
+        .map(|finding| word(&finding.id));
     let mut flags: Vec<String> = status
         .into_iter()
-        .chain(advice.recommended.is_none().then(|| "(no advice)".to_owned()))
+        .chain(
+            advice
+                .recommended
+                .is_none()
+                .then(|| "(no advice)".to_owned()),
+        )
         .chain(findings)
         .collect();
     flags.dedup();
@@ -36,8 +53,16 @@ pub fn flags(advice: &Advice) -> Vec<String> {
 }
 
 pub fn total_change(resource: Resource, (now, advised): (f64, f64)) -> String {
-    let share = if now > 0.0 { format!(" ({:+.0}%)", 100.0 * (advised / now - 1.0)) } else { String::new() };
-    format!("{} → {}{share}", resource.readable_total(now), resource.readable_total(advised))
+    let share = if now > 0.0 {
+        format!(" ({:+.0}%)", 100.0 * (advised / now - 1.0))
+    } else {
+        String::new()
+    };
+    format!(
+        "{} → {}{share}",
+        resource.readable_total(now),
+        resource.readable_total(advised)
+    )
 }
 
 impl Output for Analysis {
@@ -45,7 +70,10 @@ impl Output for Analysis {
         let row = |advice: &Advice| {
             let [cpu_request, cpu_limit, memory_request, memory_limit] =
                 FIELDS.map(|field| advised_change(advice, field));
-            let boot = or_dash(advice.startup.and_then(|startup| startup.seconds), readable_duration);
+            let boot = or_dash(
+                advice.startup.and_then(|startup| startup.seconds),
+                readable_duration,
+            );
             [
                 advice.path(),
                 boot,
@@ -59,19 +87,37 @@ impl Output for Analysis {
         };
         let mut document = Document::default();
         document.table(
-            ["Container", "Boot", "CPU req", "CPU limit", "Mem req", "Mem limit", "Conf", "Findings"],
+            [
+                "Container",
+                "Boot",
+                "CPU req",
+                "CPU limit",
+                "Mem req",
+                "Mem limit",
+                "Conf",
+                "Findings",
+            ],
             self.containers.iter().map(row),
         );
-        let [cpu, memory] =
-            Resource::ALL.map(|resource| total_change(resource, request_totals(&self.containers, resource)));
-        let window =
-            self.window.map_or_default(|window| format!(" over {} ({window})", readable_duration(window.seconds())));
-        let low = self.containers.iter().filter(|advice| advice.confidence == Confidence::Low).count();
+        let [cpu, memory] = Resource::ALL
+            .map(|resource| total_change(resource, request_totals(&self.containers, resource)));
+        let window = self.window.map_or_default(|window| {
+            format!(" over {} ({window})", readable_duration(window.seconds()))
+        });
+        let low = self
+            .containers
+            .iter()
+            .filter(|advice| advice.confidence == Confidence::Low)
+            .count();
         document.list([
             format!("Total requests of running pods: CPU {cpu}, memory {memory}."),
-            format!("{}{window}; {low} with low confidence.", count(self.containers.len(), "container")),
+            format!(
+                "{}{window}; {low} with low confidence.",
+                count(self.containers.len(), "container")
+            ),
         ]);
-        document.text("For the evidence and the arithmetic, run: bootfit explain NAMESPACE/WORKLOAD");
+        document
+            .text("For the evidence and the arithmetic, run: bootfit explain NAMESPACE/WORKLOAD");
         document
     }
 

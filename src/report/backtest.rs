@@ -26,7 +26,9 @@ fn hours(value: f64) -> String {
 }
 
 fn throttled(score: &Score) -> String {
-    score.throttled_starts.map_or("no start".to_owned(), |starts| starts.to_string())
+    score
+        .throttled_starts
+        .map_or("no start".to_owned(), |starts| starts.to_string())
 }
 
 impl Output for Backtest {
@@ -50,18 +52,38 @@ impl Output for Backtest {
             ]
         };
         document.table(
-            ["Strategy", "Advised", "OOM kills", "At most", "Throttled starts", "Core-hours", "GiB-hours"],
+            [
+                "Strategy",
+                "Advised",
+                "OOM kills",
+                "At most",
+                "Throttled starts",
+                "Core-hours",
+                "GiB-hours",
+            ],
             self.strategies.iter().map(row),
         );
 
         document.heading("By workload, as current / bootfit / krr / vpa");
         let row = |scores: &WorkloadScores| {
-            let each =
-                |show: &dyn Fn(&Score) -> String| scores.strategies.iter().map(show).collect::<Vec<_>>().join(" / ");
-            let throttled =
-                if scores.strategies[0].throttled_starts.is_some() { each(&throttled) } else { "no start".to_owned() };
-            let path =
-                crate::model::advice::workload_path(scores.cluster.as_deref(), &scores.namespace, &scores.workload);
+            let each = |show: &dyn Fn(&Score) -> String| {
+                scores
+                    .strategies
+                    .iter()
+                    .map(show)
+                    .collect::<Vec<_>>()
+                    .join(" / ")
+            };
+            let throttled = if scores.strategies[0].throttled_starts.is_some() {
+                each(&throttled)
+            } else {
+                "no start".to_owned()
+            };
+            let path = crate::model::advice::workload_path(
+                scores.cluster.as_deref(),
+                &scores.namespace,
+                &scores.workload,
+            );
             [
                 path,
                 each(&|score| score.oom_kills.to_string()),
@@ -71,7 +93,13 @@ impl Output for Backtest {
             ]
         };
         document.table(
-            ["Workload", "OOM kills", "Throttled starts", "Core-hours", "GiB-hours"],
+            [
+                "Workload",
+                "OOM kills",
+                "Throttled starts",
+                "Core-hours",
+                "GiB-hours",
+            ],
             self.workloads.iter().take(WORKLOADS_SHOWN).map(row),
         );
         if self.workloads.len() > WORKLOADS_SHOWN {
@@ -81,9 +109,15 @@ impl Output for Backtest {
             ));
         }
         let left_out = (self.new_containers > 0).then(|| {
-            format!("{} ran only in the replay, with no advice to test.", count(self.new_containers, "container"))
+            format!(
+                "{} ran only in the replay, with no advice to test.",
+                count(self.new_containers, "container")
+            )
         });
-        document.section("What a replay cannot know", self.limits.iter().cloned().chain(left_out));
+        document.section(
+            "What a replay cannot know",
+            self.limits.iter().cloned().chain(left_out),
+        );
         document
     }
 
@@ -107,7 +141,11 @@ impl Backtest {
     pub fn charts(&self) -> [(&'static str, Bars); 2] {
         let panel = |caption, value: fn(&Score) -> Option<f64>| Panel {
             caption,
-            values: self.strategies.iter().map(|score| vec![value(score)]).collect(),
+            values: self
+                .strategies
+                .iter()
+                .map(|score| vec![value(score)])
+                .collect(),
         };
         let bars = |title: &str, panels| Bars {
             title: title.to_owned(),
@@ -123,7 +161,9 @@ impl Backtest {
                     "What would have gone wrong",
                     vec![
                         panel("OOM kills", |score| Some(score.oom_kills as f64)),
-                        panel("throttled starts", |score| score.throttled_starts.map(|starts| starts as f64)),
+                        panel("throttled starts", |score| {
+                            score.throttled_starts.map(|starts| starts as f64)
+                        }),
                     ],
                 ),
             ),
@@ -132,8 +172,12 @@ impl Backtest {
                 bars(
                     "What would have been reserved",
                     vec![
-                        panel("CPU, core-hours", |score| Some(score.cpu_request_core_hours)),
-                        panel("memory, GiB-hours", |score| Some(score.memory_request_gib_hours)),
+                        panel("CPU, core-hours", |score| {
+                            Some(score.cpu_request_core_hours)
+                        }),
+                        panel("memory, GiB-hours", |score| {
+                            Some(score.memory_request_gib_hours)
+                        }),
                     ],
                 ),
             ),

@@ -32,13 +32,17 @@ impl Document {
     }
 
     pub fn code(&mut self, language: &'static str, text: impl Into<String>) {
-        self.0.push(Block::Code { language, text: text.into() });
+        self.0.push(Block::Code {
+            language,
+            text: text.into(),
+        });
     }
 
     /// Adds nothing when there are no items.
     pub fn list(&mut self, items: impl IntoIterator<Item = String>) {
         let items: Vec<String> = items.into_iter().collect();
-        self.0.extend((!items.is_empty()).then_some(Block::List(items)));
+        self.0
+            .extend((!items.is_empty()).then_some(Block::List(items)));
     }
 
     /// A heading and a list, or nothing when there are no items.
@@ -51,18 +55,33 @@ impl Document {
     }
 
     /// Adds nothing when there are no rows.
-    pub fn table<const N: usize>(&mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-        let rows: Vec<Vec<String>> = [header.map(str::to_owned)].into_iter().chain(rows).map(Vec::from).collect();
-        self.0.extend((rows.len() > 1).then_some(Block::Table(rows)));
+    pub fn table<const N: usize>(
+        &mut self,
+        header: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) {
+        let rows: Vec<Vec<String>> = [header.map(str::to_owned)]
+            .into_iter()
+            .chain(rows)
+            .map(Vec::from)
+            .collect();
+        self.0
+            .extend((rows.len() > 1).then_some(Block::Table(rows)));
     }
 
     pub fn to_terminal(&self) -> String {
         let block = |block: &Block| match block {
             Block::Heading(text) => {
-                wrap(text, "", "") + "\n" + &"─".repeat(text.chars().count().min(TERMINAL_COLUMNS.into()))
+                wrap(text, "", "")
+                    + "\n"
+                    + &"─".repeat(text.chars().count().min(TERMINAL_COLUMNS.into()))
             }
             Block::Text(text) => wrap(text, "", ""),
-            Block::List(items) => items.iter().map(|item| wrap(item, "- ", "  ")).collect::<Vec<_>>().join("\n"),
+            Block::List(items) => items
+                .iter()
+                .map(|item| wrap(item, "- ", "  "))
+                .collect::<Vec<_>>()
+                .join("\n"),
             Block::Table(rows) => terminal_table(rows),
             Block::Code { text, .. } => printable(&text.trim_end().replace("\r\n", "\n")),
         };
@@ -80,18 +99,37 @@ impl Document {
 
     pub fn to_markdown(&self) -> String {
         let row = |cells: &Vec<String>| {
-            format!("| {} |", cells.iter().map(|cell| escape(cell)).collect::<Vec<_>>().join(" | "))
+            format!(
+                "| {} |",
+                cells
+                    .iter()
+                    .map(|cell| escape(cell))
+                    .collect::<Vec<_>>()
+                    .join(" | ")
+            )
         };
         let block = |block: &Block| match block {
             Block::Heading(text) => format!("### {}", escape(text)),
             Block::Text(text) => escape(text),
-            Block::List(items) => items.iter().map(|item| format!("- {}", escape(item))).collect::<Vec<_>>().join("\n"),
+            Block::List(items) => items
+                .iter()
+                .map(|item| format!("- {}", escape(item)))
+                .collect::<Vec<_>>()
+                .join("\n"),
             Block::Table(rows) => {
                 let rule = "|---".repeat(rows[0].len()) + "|";
-                [row(&rows[0]), rule].into_iter().chain(rows[1..].iter().map(row)).collect::<Vec<_>>().join("\n")
+                [row(&rows[0]), rule]
+                    .into_iter()
+                    .chain(rows[1..].iter().map(row))
+                    .collect::<Vec<_>>()
+                    .join("\n")
             }
             Block::Code { language, text } => {
-                let longest_run = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
+                let longest_run = text
+                    .split(|letter| letter != '`')
+                    .map(str::len)
+                    .max()
+                    .unwrap_or(0);
                 let fence = "`".repeat(longest_run.max(2) + 1);
                 format!("{fence}{language}\n{}\n{fence}", text.trim_end())
             }
@@ -102,7 +140,10 @@ impl Document {
 
 /// Labels come from anyone who can create a pod, and must not steer the terminal.
 pub fn printable(text: &str) -> String {
-    text.replace(|letter: char| letter.is_control() && !matches!(letter, '\n' | '\t'), "\u{fffd}")
+    text.replace(
+        |letter: char| letter.is_control() && !matches!(letter, '\n' | '\t'),
+        "\u{fffd}",
+    )
 }
 
 fn escape(text: &str) -> String {
@@ -112,7 +153,9 @@ fn escape(text: &str) -> String {
             '\n' => escaped.push_str(", "),
             '<' => escaped.push_str("&lt;"),
             '&' => escaped.push_str("&amp;"),
-            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '@' => escaped.extend(['\\', letter]),
+            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '@' => {
+                escaped.extend(['\\', letter])
+            }
             _ => escaped.push(letter),
         }
     }
@@ -120,8 +163,13 @@ fn escape(text: &str) -> String {
 }
 
 fn wrap(text: &str, first: &str, rest: &str) -> String {
-    let options = textwrap::Options::new(TERMINAL_COLUMNS.into()).initial_indent(first).subsequent_indent(rest);
-    textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation))
+    let options = textwrap::Options::new(TERMINAL_COLUMNS.into())
+        .initial_indent(first)
+        .subsequent_indent(rest);
+    textwrap::fill(
+        &printable(text),
+        options.word_splitter(textwrap::WordSplitter::NoHyphenation),
+    )
 }
 
 fn terminal_table(rows: &[Vec<String>]) -> String {
@@ -131,9 +179,16 @@ fn terminal_table(rows: &[Vec<String>]) -> String {
         .set_content_arrangement(ContentArrangement::Dynamic)
         .set_width(TERMINAL_COLUMNS + 2);
     table.set_header(rows[0].iter().map(|title| title.to_uppercase()));
-    table.add_rows(rows[1..].iter().map(|row| row.iter().map(|cell| printable(cell))));
+    table.add_rows(
+        rows[1..]
+            .iter()
+            .map(|row| row.iter().map(|cell| printable(cell))),
+    );
     let widths = table.column_max_content_widths();
-    let narrow: usize = widths.iter().map(|width| usize::from(*width).min(NARROW_COLUMN) + 2).sum();
+    let narrow: usize = widths
+        .iter()
+        .map(|width| usize::from(*width).min(NARROW_COLUMN) + 2)
+        .sum();
     for (column, width) in table.column_iter_mut().zip(widths) {
         column.set_padding((0, 2));
         if usize::from(width) <= NARROW_COLUMN && narrow <= TERMINAL_COLUMNS.into() {

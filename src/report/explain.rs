@@ -30,8 +30,18 @@ impl Output for Explanation {
     fn document(&self) -> Document {
         let mut document = Document::default();
         for Explained { advice, each_start } in &self.containers {
-            document.heading(format!("{} ({}, {})", advice.path(), advice.kind, word(&advice.status)));
-            for part in [verdict(advice), arithmetic(advice), evidence(advice), starts(each_start)] {
+            document.heading(format!(
+                "{} ({}, {})",
+                advice.path(),
+                advice.kind,
+                word(&advice.status)
+            ));
+            for part in [
+                verdict(advice),
+                arithmetic(advice),
+                evidence(advice),
+                starts(each_start),
+            ] {
                 document.0.extend(part.0);
             }
         }
@@ -39,10 +49,12 @@ impl Output for Explanation {
     }
 
     fn records(&self) -> Records {
-        let all = self
-            .containers
-            .iter()
-            .flat_map(|found| found.each_start.iter().map(|start| (&found.advice.container, start)));
+        let all = self.containers.iter().flat_map(|found| {
+            found
+                .each_start
+                .iter()
+                .map(|start| (&found.advice.container, start))
+        });
         let with_container = |(container, start): (&String, &Start)| {
             let mut json = serde_json::json!(start);
             json["container"] = container.as_str().into();
@@ -60,14 +72,22 @@ pub fn verdict(advice: &Advice) -> Document {
     } else {
         format!(": {}", advice.confidence_reasons.join("; "))
     };
-    let (replicas, starts) = (count(advice.replicas as usize, "replica"), count(advice.starts, "start"));
-    document.text(format!("{replicas}, {starts}. Confidence is {}{reasons}.", word(&advice.confidence)));
-    document.list(
-        advice
-            .findings
-            .iter()
-            .map(|finding| format!("{} ({}): {}", word(&finding.id), word(&finding.severity), finding.message)),
+    let (replicas, starts) = (
+        count(advice.replicas as usize, "replica"),
+        count(advice.starts, "start"),
     );
+    document.text(format!(
+        "{replicas}, {starts}. Confidence is {}{reasons}.",
+        word(&advice.confidence)
+    ));
+    document.list(advice.findings.iter().map(|finding| {
+        format!(
+            "{} ({}): {}",
+            word(&finding.id),
+            word(&finding.severity),
+            finding.message
+        )
+    }));
     document
 }
 
@@ -80,19 +100,30 @@ pub fn arithmetic(advice: &Advice) -> Document {
         return document;
     };
     let row = |field| {
-        let steps: Vec<&str> =
-            advice.arithmetic.iter().filter(|step| step.field == field).map(|step| step.text.as_str()).collect();
-        [field.title(), field.readable(advice.current[field]), field.readable(advised[field]), steps.join("; ")]
+        let steps: Vec<&str> = advice
+            .arithmetic
+            .iter()
+            .filter(|step| step.field == field)
+            .map(|step| step.text.as_str())
+            .collect();
+        [
+            field.title(),
+            field.readable(advice.current[field]),
+            field.readable(advised[field]),
+            steps.join("; "),
+        ]
     };
-    document.table(["Value", "Current", "Advised", "Arithmetic"], FIELDS.map(row));
+    document.table(
+        ["Value", "Current", "Advised", "Arithmetic"],
+        FIELDS.map(row),
+    );
     match advice.basis {
         Basis::AllReleases => {}
         Basis::HeavierCurrentRelease => {
             document.text("The current release is heavier than earlier ones, so its figures count.")
         }
-        Basis::LighterCurrentRelease => {
-            document.text("The current release has been lighter for a week, so earlier ones are left out.")
-        }
+        Basis::LighterCurrentRelease => document
+            .text("The current release has been lighter for a week, so earlier ones are left out."),
     }
     if let Some(size) = advice.two_phase {
         document.text(format!(
@@ -107,40 +138,97 @@ pub fn arithmetic(advice: &Advice) -> Document {
 }
 
 pub fn evidence(advice: &Advice) -> Document {
-    let (boot, steady) = (advice.startup.unwrap_or_default(), advice.steady.unwrap_or_default());
-    let (boot_jvm, steady_jvm): (JvmPhase, JvmPhase) = advice.jvm.map_or_default(|jvm| (jvm.startup, jvm.steady));
+    let (boot, steady) = (
+        advice.startup.unwrap_or_default(),
+        advice.steady.unwrap_or_default(),
+    );
+    let (boot_jvm, steady_jvm): (JvmPhase, JvmPhase) =
+        advice.jvm.map_or_default(|jvm| (jvm.startup, jvm.steady));
     let row = |name: &str, startup: Option<f64>, steady: Option<f64>, show: fn(f64) -> String| {
-        startup.or(steady).map(|_| [name.to_owned(), or_dash(startup, show), or_dash(steady, show)])
+        startup.or(steady).map(|_| {
+            [
+                name.to_owned(),
+                or_dash(startup, show),
+                or_dash(steady, show),
+            ]
+        })
     };
     let kills = |kills: Option<usize>| kills.map(|kills| kills as f64);
     let rows = [
-        row("Length", boot.seconds, advice.steady.map(|steady| steady.seconds), duration),
+        row(
+            "Length",
+            boot.seconds,
+            advice.steady.map(|steady| steady.seconds),
+            duration,
+        ),
         row("Time to Ready", boot.ready_seconds, None, duration),
-        row("CPU-seconds", boot.cpu_seconds, None, |work| format!("{work:.1}")),
+        row("CPU-seconds", boot.cpu_seconds, None, |work| {
+            format!("{work:.1}")
+        }),
         row("CPU p95", None, steady.cpu_p95_cores, cpu),
         row("CPU peak", boot.cpu_peak_cores, steady.cpu_peak_cores, cpu),
         row("Memory p95", None, steady.memory_p95_bytes, memory),
-        row("Memory peak", boot.memory_peak_bytes, steady.memory_max_bytes, memory),
-        row("Periods throttled", boot.throttled_ratio, steady.throttled_ratio, percent),
+        row(
+            "Memory peak",
+            boot.memory_peak_bytes,
+            steady.memory_max_bytes,
+            memory,
+        ),
+        row(
+            "Periods throttled",
+            boot.throttled_ratio,
+            steady.throttled_ratio,
+            percent,
+        ),
         row("Waiting for a CPU", boot.cpu_pressure_ratio, None, percent),
-        row("OOM kills", kills(boot.oom_kills), kills(steady.oom_kills), |kills| kills.to_string()),
-        row("Heap peak", boot_jvm.heap_peak_bytes, steady_jvm.heap_peak_bytes, memory),
-        row("Non-heap peak", boot_jvm.non_heap_peak_bytes, steady_jvm.non_heap_peak_bytes, memory),
-        row("Time in GC", boot_jvm.gc_ratio, steady_jvm.gc_ratio, |ratio| format!("{:.1}%", 100.0 * ratio)),
+        row(
+            "OOM kills",
+            kills(boot.oom_kills),
+            kills(steady.oom_kills),
+            |kills| kills.to_string(),
+        ),
+        row(
+            "Heap peak",
+            boot_jvm.heap_peak_bytes,
+            steady_jvm.heap_peak_bytes,
+            memory,
+        ),
+        row(
+            "Non-heap peak",
+            boot_jvm.non_heap_peak_bytes,
+            steady_jvm.non_heap_peak_bytes,
+            memory,
+        ),
+        row(
+            "Time in GC",
+            boot_jvm.gc_ratio,
+            steady_jvm.gc_ratio,
+            |ratio| format!("{:.1}%", 100.0 * ratio),
+        ),
     ];
     let mut document = Document::default();
-    document.table(["Measured", "Startup", "Steady state"], rows.into_iter().flatten());
-    let releases = advice.releases.iter().filter(|_| advice.releases.len() > 1).map(|release| {
-        let work = or_dash(release.cpu_seconds, |work| format!("{work:.1}"));
-        [
-            release.image.clone(),
-            release.starts.to_string(),
-            or_dash(release.seconds, duration),
-            work,
-            or_dash(release.memory_peak_bytes, memory),
-        ]
-    });
-    document.table(["Release", "Starts", "Boot", "CPU-s", "Memory peak"], releases);
+    document.table(
+        ["Measured", "Startup", "Steady state"],
+        rows.into_iter().flatten(),
+    );
+    let releases = advice
+        .releases
+        .iter()
+        .filter(|_| advice.releases.len() > 1)
+        .map(|release| {
+            let work = or_dash(release.cpu_seconds, |work| format!("{work:.1}"));
+            [
+                release.image.clone(),
+                release.starts.to_string(),
+                or_dash(release.seconds, duration),
+                work,
+                or_dash(release.memory_peak_bytes, memory),
+            ]
+        });
+    document.table(
+        ["Release", "Starts", "Boot", "CPU-s", "Memory peak"],
+        releases,
+    );
     document
 }
 
@@ -158,7 +246,18 @@ pub fn starts(starts: &[Start]) -> Document {
         ]
     };
     let mut document = Document::default();
-    document
-        .table(["Start", "Pod", "Boot", "Ready", "CPU-s", "Memory peak", "Throttled", "Exit"], starts.iter().map(row));
+    document.table(
+        [
+            "Start",
+            "Pod",
+            "Boot",
+            "Ready",
+            "CPU-s",
+            "Memory peak",
+            "Throttled",
+            "Exit",
+        ],
+        starts.iter().map(row),
+    );
     document
 }

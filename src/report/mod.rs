@@ -16,7 +16,16 @@ use serde::Serialize;
 
 use self::document::Document;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, schemars::JsonSchema, clap::ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    serde::Deserialize,
+    schemars::JsonSchema,
+    clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     #[default]
@@ -58,7 +67,10 @@ pub struct Records {
 
 impl Records {
     /// Columns are paths into each item's JSON, such as `startup.seconds`, between spaces.
-    pub fn of<'a, T: Serialize + 'a>(items: impl IntoIterator<Item = &'a T>, columns: &str) -> Self {
+    pub fn of<'a, T: Serialize + 'a>(
+        items: impl IntoIterator<Item = &'a T>,
+        columns: &str,
+    ) -> Self {
         let paths: Vec<&str> = columns.split_whitespace().collect();
         let row = |item: &T| {
             let json = serde_json::to_value(item).unwrap_or_default();
@@ -74,13 +86,19 @@ impl Records {
         let cell = |value: &serde_json::Value| match value {
             serde_json::Value::Null => String::new(),
             // A spreadsheet would run these as formulas.
-            serde_json::Value::String(text) if text.starts_with(['=', '+', '-', '@', '\t', '\r']) => format!("'{text}"),
+            serde_json::Value::String(text)
+                if text.starts_with(['=', '+', '-', '@', '\t', '\r']) =>
+            {
+                format!("'{text}")
+            }
             serde_json::Value::String(text) => text.clone(),
             other => other.to_string(),
         };
         let mut writer = csv::Writer::from_writer(Vec::new());
         writer.write_record(&self.columns)?;
-        self.rows.iter().try_for_each(|row| writer.write_record(row.iter().map(cell)))?;
+        self.rows
+            .iter()
+            .try_for_each(|row| writer.write_record(row.iter().map(cell)))?;
         Ok(String::from_utf8(writer.into_inner()?)?)
     }
 }

@@ -19,18 +19,32 @@ pub struct PatchReport {
 }
 
 fn side_notes(outcome: &Outcome) -> impl Iterator<Item = String> {
-    let findings = outcome.findings.iter().map(|finding| format!("{}: {}", word(&finding.id), finding.message));
-    outcome.also.iter().cloned().chain(findings).chain(outcome.held.iter().map(|held| format!("held back: {held}")))
+    let findings = outcome
+        .findings
+        .iter()
+        .map(|finding| format!("{}: {}", word(&finding.id), finding.message));
+    outcome
+        .also
+        .iter()
+        .cloned()
+        .chain(findings)
+        .chain(outcome.held.iter().map(|held| format!("held back: {held}")))
 }
 
 pub fn skip_line(skipped: &Skipped) -> String {
-    let at = skipped.location.as_ref().map_or_default(|location| format!(" ({location})"));
+    let at = skipped
+        .location
+        .as_ref()
+        .map_or_default(|location| format!(" ({location})"));
     format!("{}{at}: {}", skipped.subject.path, skipped.reason)
 }
 
 impl PatchReport {
     pub fn headline(&self) -> String {
-        let (containers, files) = (count(self.plan.changes.len(), "container"), count(self.plan.edits.len(), "file"));
+        let (containers, files) = (
+            count(self.plan.changes.len(), "container"),
+            count(self.plan.edits.len(), "file"),
+        );
         match (self.plan.edits.is_empty(), self.written) {
             (true, _) => "Nothing to change.".to_owned(),
             (_, true) => format!("Changed {containers} in {files}."),
@@ -42,9 +56,9 @@ impl PatchReport {
     pub fn notes(&self) -> Document {
         let mut document = Document::default();
         let outcomes = self.plan.changes.iter().chain(&self.plan.held_back);
-        document.list(
-            outcomes.flat_map(|outcome| side_notes(outcome).map(|note| format!("{}: {note}", outcome.subject.path))),
-        );
+        document.list(outcomes.flat_map(|outcome| {
+            side_notes(outcome).map(|note| format!("{}: {note}", outcome.subject.path))
+        }));
         self.add_leftovers(&mut document);
         document.text(self.headline());
         document
@@ -54,13 +68,25 @@ impl PatchReport {
         let plan = &self.plan;
         let (refused, unmatched): (Vec<&Skipped>, Vec<&Skipped>) =
             plan.skipped.iter().partition(|skipped| skipped.refused);
-        document.section("Advice that reached no file", unmatched.into_iter().map(skip_line));
+        document.section(
+            "Advice that reached no file",
+            unmatched.into_iter().map(skip_line),
+        );
         document.section(
             "Files that could not be read",
-            plan.problems.iter().map(|problem| format!("{}: {}", problem.location, problem.reason)),
+            plan.problems
+                .iter()
+                .map(|problem| format!("{}: {}", problem.location, problem.reason)),
         );
-        document.section("Advice that could not be applied", refused.into_iter().map(skip_line));
-        let mappings: Vec<&str> = plan.skipped.iter().filter_map(|skipped| skipped.mapping.as_deref()).collect();
+        document.section(
+            "Advice that could not be applied",
+            refused.into_iter().map(skip_line),
+        );
+        let mappings: Vec<&str> = plan
+            .skipped
+            .iter()
+            .filter_map(|skipped| skipped.mapping.as_deref())
+            .collect();
         if !mappings.is_empty() {
             document.code("toml", mappings.join("\n"));
         }
@@ -84,7 +110,14 @@ impl Output for PatchReport {
             ]
         };
         document.table(
-            ["Container", "CPU request", "CPU limit", "Memory request", "Memory limit", "Confidence"],
+            [
+                "Container",
+                "CPU request",
+                "CPU limit",
+                "Memory request",
+                "Memory limit",
+                "Confidence",
+            ],
             self.plan.changes.iter().map(row),
         );
         for outcome in &self.plan.changes {
@@ -95,7 +128,10 @@ impl Output for PatchReport {
         }
         document.section(
             "Held back",
-            self.plan.held_back.iter().map(|outcome| format!("{}: {}", outcome.subject.path, outcome.held.join("; "))),
+            self.plan
+                .held_back
+                .iter()
+                .map(|outcome| format!("{}: {}", outcome.subject.path, outcome.held.join("; "))),
         );
         self.add_leftovers(&mut document);
         document

@@ -15,8 +15,16 @@ use crate::weekly::{Figures, NamespaceReport, Pick, Report};
 const NAMESPACES_CHARTED: usize = 15;
 const WINDOWS_CHARTED: usize = 26;
 
-pub const COLUMNS: [&str; 8] =
-    ["Namespace", "Verdict", "CPU ratio", "Memory ratio", "Quota", "Throttled young/old", "OOM boot/steady", "Ready"];
+pub const COLUMNS: [&str; 8] = [
+    "Namespace",
+    "Verdict",
+    "CPU ratio",
+    "Memory ratio",
+    "Quota",
+    "Throttled young/old",
+    "OOM boot/steady",
+    "Ready",
+];
 
 fn ratio(value: Option<f64>) -> String {
     or_dash(value, |ratio| format!("{ratio:.1}"))
@@ -24,7 +32,12 @@ fn ratio(value: Option<f64>) -> String {
 
 impl NamespaceReport {
     pub fn name(&self) -> String {
-        self.cluster.iter().chain([&self.namespace]).cloned().collect::<Vec<_>>().join(":")
+        self.cluster
+            .iter()
+            .chain([&self.namespace])
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(":")
     }
 
     /// A cell for each of [`COLUMNS`], with the number that it sorts by.
@@ -32,12 +45,18 @@ impl NamespaceReport {
         let now = &self.figures;
         let against = |figure: fn(&Figures) -> Option<f64>, show: fn(Option<f64>) -> String| {
             let mark = |before: &Figures| if before.is_partial() { "*" } else { "" };
-            let before =
-                self.previous.as_ref().map(|before| format!(" (was {}{})", show(figure(before)), mark(before)));
+            let before = self
+                .previous
+                .as_ref()
+                .map(|before| format!(" (was {}{})", show(figure(before)), mark(before)));
             (show(figure(now)) + &before.unwrap_or_default(), figure(now))
         };
         let throttled = |share: Option<f64>| share.map_or("no limit".to_owned(), percent);
-        let young = if now.starts == 0 { "no start".to_owned() } else { throttled(now.young_throttled_ratio) };
+        let young = if now.starts == 0 {
+            "no start".to_owned()
+        } else {
+            throttled(now.young_throttled_ratio)
+        };
         let quota = stats::max(self.quota.iter().map(|quota| quota.used_ratio));
         let kills = now.startup_oom_kills.zip(now.steady_oom_kills);
         [
@@ -46,12 +65,20 @@ impl NamespaceReport {
             against(|figures| figures.cpu_ratio, ratio),
             against(|figures| figures.memory_ratio, ratio),
             (or_dash(quota, percent), quota),
-            (format!("{young} / {}", throttled(now.old_throttled_ratio)), now.young_throttled_ratio),
             (
-                kills.map_or("-".to_owned(), |(boot, steady)| format!("{boot} / {steady}")),
+                format!("{young} / {}", throttled(now.old_throttled_ratio)),
+                now.young_throttled_ratio,
+            ),
+            (
+                kills.map_or("-".to_owned(), |(boot, steady)| {
+                    format!("{boot} / {steady}")
+                }),
                 kills.map(|(boot, steady)| (boot + steady) as f64),
             ),
-            (or_dash(now.ready_seconds, readable_duration), now.ready_seconds),
+            (
+                or_dash(now.ready_seconds, readable_duration),
+                now.ready_seconds,
+            ),
         ]
     }
 
@@ -59,18 +86,30 @@ impl NamespaceReport {
         let saving = self
             .monthly_saving
             .zip(currency)
-            .map_or_default(|(saving, currency)| format!(", and save {saving:.2} {currency} a month"));
-        let advised = self.advised_cpu_ratio.or(self.advised_memory_ratio).map(|_| {
-            format!(
-                "The advice would give ratios of {} for CPU and {} for memory{saving}.",
-                ratio(self.advised_cpu_ratio),
-                ratio(self.advised_memory_ratio)
-            )
-        });
+            .map_or_default(|(saving, currency)| {
+                format!(", and save {saving:.2} {currency} a month")
+            });
+        let advised = self
+            .advised_cpu_ratio
+            .or(self.advised_memory_ratio)
+            .map(|_| {
+                format!(
+                    "The advice would give ratios of {} for CPU and {} for memory{saving}.",
+                    ratio(self.advised_cpu_ratio),
+                    ratio(self.advised_memory_ratio)
+                )
+            });
         let quotas: Vec<String> = self
             .quota
             .iter()
-            .map(|quota| format!("{} of {} in {}", percent(quota.used_ratio), quota.field.key(), quota.name))
+            .map(|quota| {
+                format!(
+                    "{} of {} in {}",
+                    percent(quota.used_ratio),
+                    quota.field.key(),
+                    quota.name
+                )
+            })
             .collect();
         let series = |figure: fn(&Figures) -> Option<f64>| {
             self.history
@@ -83,7 +122,9 @@ impl NamespaceReport {
         let trend = self
             .history
             .first()
-            .filter(|first| self.history.len() > 1 || self.previous.is_none() && first.coverage > 0.0)
+            .filter(|first| {
+                self.history.len() > 1 || self.previous.is_none() && first.coverage > 0.0
+            })
             .map(|first| {
                 format!(
                     "Since {}, the CPU ratio went {} and the memory ratio {}.",
@@ -102,18 +143,28 @@ impl NamespaceReport {
     }
 
     pub fn trend_chart(&self, threshold: f64) -> Option<Bars> {
-        let windows: Vec<&Figures> =
-            self.history.iter().rev().take(WINDOWS_CHARTED).rev().chain([&self.figures]).collect();
+        let windows: Vec<&Figures> = self
+            .history
+            .iter()
+            .rev()
+            .take(WINDOWS_CHARTED)
+            .rev()
+            .chain([&self.figures])
+            .collect();
         let panel = |caption, figure: fn(&Figures) -> Option<f64>| Panel {
             caption,
-            values: windows.iter().map(|figures| vec![figure(figures)]).collect(),
+            values: windows
+                .iter()
+                .map(|figures| vec![figure(figures)])
+                .collect(),
         };
         (windows.len() > 1).then(|| Bars {
             title: format!("{}: requests ÷ usage, by the window's end", self.name()),
             categories: windows
                 .iter()
                 .map(|figures| {
-                    timestamp(figures.window.end)[..16].replace('T', " ") + if figures.is_partial() { "*" } else { "" }
+                    timestamp(figures.window.end)[..16].replace('T', " ")
+                        + if figures.is_partial() { "*" } else { "" }
                 })
                 .collect(),
             series: vec![("", BLUE)],
@@ -138,8 +189,18 @@ impl Pick {
             let changes = FIELDS
                 .into_iter()
                 .filter(|field| advised[*field] != own.current[*field])
-                .map(|field| format!("{} {}", field.title(), change(field, own.current[field], advised[field])));
-            let name = if self.containers.len() > 1 { format!("{}: ", own.container) } else { String::new() };
+                .map(|field| {
+                    format!(
+                        "{} {}",
+                        field.title(),
+                        change(field, own.current[field], advised[field])
+                    )
+                });
+            let name = if self.containers.len() > 1 {
+                format!("{}: ", own.container)
+            } else {
+                String::new()
+            };
             (advised != own.current).then(|| name + &changes.collect::<Vec<_>>().join(", "))
         });
         lines.collect()
@@ -166,8 +227,15 @@ impl Output for Report {
     fn document(&self) -> Document {
         let (mut document, currency) = (Document::default(), self.currency.as_deref());
         document.heading(format!("Requests ÷ usage, {}", self.window));
-        document.table(COLUMNS, self.namespaces.iter().map(|namespace| namespace.cells().map(|cell| cell.0)));
-        self.legend().into_iter().for_each(|text| document.text(text));
+        document.table(
+            COLUMNS,
+            self.namespaces
+                .iter()
+                .map(|namespace| namespace.cells().map(|cell| cell.0)),
+        );
+        self.legend()
+            .into_iter()
+            .for_each(|text| document.text(text));
         for namespace in &self.namespaces {
             document.section(
                 format!("{}: {}", namespace.name(), word(&namespace.figures.verdict)),
@@ -178,7 +246,9 @@ impl Output for Report {
             document.heading(title);
             document.table(
                 ["Workload", column, "Advice"],
-                picks.iter().map(|(pick, figure)| [pick.path(), figure.clone(), pick.advice().join("\n")]),
+                picks
+                    .iter()
+                    .map(|(pick, figure)| [pick.path(), figure.clone(), pick.advice().join("\n")]),
             );
         }
         document
@@ -186,9 +256,18 @@ impl Output for Report {
 
     fn records(&self) -> Records {
         let figures = "verdict coverage cpu_ratio memory_ratio young_throttled_ratio old_throttled_ratio startup_oom_kills steady_oom_kills ready_seconds";
-        let previous: Vec<String> = figures.split(' ').map(|name| format!("previous.{name}")).collect();
+        let previous: Vec<String> = figures
+            .split(' ')
+            .map(|name| format!("previous.{name}"))
+            .collect();
         let others = "advised_cpu_ratio advised_memory_ratio cpu_excess.sized_for_boot cpu_excess.plain memory_excess.sized_for_boot memory_excess.plain monthly_saving over_requested_by throttled_boots";
-        Records::of(&self.namespaces, &format!("cluster namespace {figures} {others} {}", previous.join(" ")))
+        Records::of(
+            &self.namespaces,
+            &format!(
+                "cluster namespace {figures} {others} {}",
+                previous.join(" ")
+            ),
+        )
     }
 }
 
@@ -205,35 +284,71 @@ impl Report {
     }
 
     pub fn lists(&self) -> impl Iterator<Item = List<'_>> {
-        let restarting = self.restart_most.iter().map(|pick| (pick, pick.restarts_cell())).collect();
-        let freeing = self.free_most.iter().map(|pick| (pick, pick.freed_cell(self.currency.as_deref()))).collect();
-        [("Restart most", "Restarts", restarting), ("Free most", "Frees", freeing)]
-            .into_iter()
-            .filter(|list: &List| !list.2.is_empty())
+        let restarting = self
+            .restart_most
+            .iter()
+            .map(|pick| (pick, pick.restarts_cell()))
+            .collect();
+        let freeing = self
+            .free_most
+            .iter()
+            .map(|pick| (pick, pick.freed_cell(self.currency.as_deref())))
+            .collect();
+        [
+            ("Restart most", "Restarts", restarting),
+            ("Free most", "Frees", freeing),
+        ]
+        .into_iter()
+        .filter(|list: &List| !list.2.is_empty())
     }
 
     pub fn chart(&self, threshold: f64) -> Bars {
         let shown = &self.namespaces[..self.namespaces.len().min(NAMESPACES_CHARTED)];
         let has_previous = shown.iter().any(|namespace| namespace.previous.is_some());
         let skipped = usize::from(!has_previous);
-        let panel = |caption, figure: fn(&Figures) -> Option<f64>, advised: fn(&NamespaceReport) -> Option<f64>| {
+        let panel = |caption,
+                     figure: fn(&Figures) -> Option<f64>,
+                     advised: fn(&NamespaceReport) -> Option<f64>| {
             let row = |namespace: &NamespaceReport| {
-                [namespace.previous.as_ref().and_then(figure), figure(&namespace.figures), advised(namespace)]
-                    [skipped..]
+                [
+                    namespace.previous.as_ref().and_then(figure),
+                    figure(&namespace.figures),
+                    advised(namespace),
+                ][skipped..]
                     .to_vec()
             };
-            Panel { caption, values: shown.iter().map(row).collect() }
+            Panel {
+                caption,
+                values: shown.iter().map(row).collect(),
+            }
         };
         Bars {
             title: format!(
                 "Requests ÷ usage{}",
-                if shown.len() < self.namespaces.len() { ", the worst namespaces" } else { "" }
+                if shown.len() < self.namespaces.len() {
+                    ", the worst namespaces"
+                } else {
+                    ""
+                }
             ),
             categories: shown.iter().map(NamespaceReport::name).collect(),
-            series: [("window before", GREY), ("this window", BLUE), ("with the advice", ORANGE)][skipped..].to_vec(),
+            series: [
+                ("window before", GREY),
+                ("this window", BLUE),
+                ("with the advice", ORANGE),
+            ][skipped..]
+                .to_vec(),
             panels: vec![
-                panel("CPU, times usage", |figures| figures.cpu_ratio, |own| own.advised_cpu_ratio),
-                panel("memory, times usage", |figures| figures.memory_ratio, |own| own.advised_memory_ratio),
+                panel(
+                    "CPU, times usage",
+                    |figures| figures.cpu_ratio,
+                    |own| own.advised_cpu_ratio,
+                ),
+                panel(
+                    "memory, times usage",
+                    |figures| figures.memory_ratio,
+                    |own| own.advised_memory_ratio,
+                ),
             ],
             threshold: Some((threshold, "over-requested")),
         }
@@ -246,34 +361,65 @@ impl Report {
         type Gauge<'a> = (&'a str, &'a str, &'a dyn Fn(&NamespaceReport) -> Samples);
         let gauges: [Gauge; 6] = [
             ("request_usage_ratio", "Requests over usage.", &|own| {
-                vec![(",resource=\"cpu\"", own.figures.cpu_ratio), (",resource=\"memory\"", own.figures.memory_ratio)]
-            }),
-            ("advised_request_usage_ratio", "The same with the advice.", &|own| {
-                vec![(",resource=\"cpu\"", own.advised_cpu_ratio), (",resource=\"memory\"", own.advised_memory_ratio)]
-            }),
-            ("throttled_ratio", "Share of CFS periods throttled.", &|own| {
                 vec![
-                    (",age=\"young\"", own.figures.young_throttled_ratio),
-                    (",age=\"old\"", own.figures.old_throttled_ratio),
+                    (",resource=\"cpu\"", own.figures.cpu_ratio),
+                    (",resource=\"memory\"", own.figures.memory_ratio),
                 ]
             }),
+            (
+                "advised_request_usage_ratio",
+                "The same with the advice.",
+                &|own| {
+                    vec![
+                        (",resource=\"cpu\"", own.advised_cpu_ratio),
+                        (",resource=\"memory\"", own.advised_memory_ratio),
+                    ]
+                },
+            ),
+            (
+                "throttled_ratio",
+                "Share of CFS periods throttled.",
+                &|own| {
+                    vec![
+                        (",age=\"young\"", own.figures.young_throttled_ratio),
+                        (",age=\"old\"", own.figures.old_throttled_ratio),
+                    ]
+                },
+            ),
             ("oom_kills", "OOM kills in the window.", &|own| {
                 vec![
                     (",phase=\"startup\"", count(own.figures.startup_oom_kills)),
                     (",phase=\"steady\"", count(own.figures.steady_oom_kills)),
                 ]
             }),
-            ("ready_seconds", "Typical time to Ready.", &|own| vec![("", own.figures.ready_seconds)]),
-            ("coverage_ratio", "Share of the window that has data.", &|own| vec![("", Some(own.figures.coverage))]),
+            ("ready_seconds", "Typical time to Ready.", &|own| {
+                vec![("", own.figures.ready_seconds)]
+            }),
+            (
+                "coverage_ratio",
+                "Share of the window that has data.",
+                &|own| vec![("", Some(own.figures.coverage))],
+            ),
         ];
-        let quoted = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let quoted = |text: &str| {
+            text.replace('\\', r"\\")
+                .replace('"', "\\\"")
+                .replace('\n', r"\n")
+        };
         let mut text = String::new();
         for (name, help, samples) in gauges {
-            text += &format!("# TYPE bootfit_namespace_{name} gauge\n# HELP bootfit_namespace_{name} {help}\n");
+            text += &format!(
+                "# TYPE bootfit_namespace_{name} gauge\n# HELP bootfit_namespace_{name} {help}\n"
+            );
             for own in &self.namespaces {
-                let cluster =
-                    own.cluster.as_ref().map_or_default(|cluster| format!("cluster=\"{}\",", quoted(cluster)));
-                for (labels, value) in samples(own).into_iter().filter_map(|(labels, value)| Some((labels, value?))) {
+                let cluster = own
+                    .cluster
+                    .as_ref()
+                    .map_or_default(|cluster| format!("cluster=\"{}\",", quoted(cluster)));
+                for (labels, value) in samples(own)
+                    .into_iter()
+                    .filter_map(|(labels, value)| Some((labels, value?)))
+                {
                     text += &format!(
                         "bootfit_namespace_{name}{{{cluster}namespace=\"{}\"{labels}}} {value}\n",
                         quoted(&own.namespace)

@@ -14,25 +14,40 @@ pub struct Kubeconfig {
 impl Kubeconfig {
     /// Errors quote nothing from the file, which holds credentials.
     pub async fn client(&self) -> Result<kube::Client> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            ..Default::default()
+        };
         let config = match (&self.path, &self.context) {
             (Some(path), _) => {
                 let file = kube::config::Kubeconfig::read_from(path).ok();
                 let file = file.with_context(|| {
-                    format!("{} cannot be read as a kubeconfig: check it with kubectl config view", path.display())
+                    format!(
+                        "{} cannot be read as a kubeconfig: check it with kubectl config view",
+                        path.display()
+                    )
                 })?;
-                kube::Config::from_custom_kubeconfig(file, &options).await.ok()
+                kube::Config::from_custom_kubeconfig(file, &options)
+                    .await
+                    .ok()
             }
             (None, Some(_)) => kube::Config::from_kubeconfig(&options).await.ok(),
             (None, None) => kube::Config::infer().await.ok(),
         };
-        let context =
-            self.context.as_ref().map_or("a current context".to_owned(), |name| format!("the context {name:?}"));
-        let config =
-            config.with_context(|| format!("found no kubeconfig with {context} (see --kubeconfig and --context)"))?;
-        config
-            .try_into()
-            .map_err(|_| anyhow!("the kubeconfig's credentials cannot be loaded: check them with kubectl version"))
+        let context = self
+            .context
+            .as_ref()
+            .map_or("a current context".to_owned(), |name| {
+                format!("the context {name:?}")
+            });
+        let config = config.with_context(|| {
+            format!("found no kubeconfig with {context} (see --kubeconfig and --context)")
+        })?;
+        config.try_into().map_err(|_| {
+            anyhow!(
+                "the kubeconfig's credentials cannot be loaded: check them with kubectl version"
+            )
+        })
     }
 }
 
@@ -45,10 +60,15 @@ pub fn explain(error: &kube::Error) -> anyhow::Error {
             status.message
         ),
         kube::Error::Auth(_) => {
-            anyhow!("the kubeconfig's credentials cannot be loaded: check them with kubectl version")
+            anyhow!(
+                "the kubeconfig's credentials cannot be loaded: check them with kubectl version"
+            )
         }
         other => {
-            let cause = std::iter::successors(Some(other as &dyn std::error::Error), |error| error.source()).last();
+            let cause = std::iter::successors(Some(other as &dyn std::error::Error), |error| {
+                error.source()
+            })
+            .last();
             anyhow!(
                 "the API server cannot be reached ({}): check it with kubectl version",
                 cause.map_or_default(ToString::to_string)

@@ -37,17 +37,29 @@ impl Source {
 
     /// Hands over each shard with the share of the work done. Those of a namespace come together.
     /// `cuts` are the times at which the caller will call [`Shard::within`].
-    pub fn read(&mut self, cuts: &[f64], mut consume: impl FnMut(Shard, f64) -> Result<()>) -> Result<()> {
+    pub fn read(
+        &mut self,
+        cuts: &[f64],
+        mut consume: impl FnMut(Shard, f64) -> Result<()>,
+    ) -> Result<()> {
         let mut any = false;
         let consume = |shard: Shard, progress| {
             any |= !shard.workloads.is_empty();
-            if shard.workloads.is_empty() { Ok(()) } else { consume(shard, progress) }
+            if shard.workloads.is_empty() {
+                Ok(())
+            } else {
+                consume(shard, progress)
+            }
         };
         match self {
             Self::Prometheus(server) => server.read(cuts, consume)?,
             Self::Snapshot(snapshot) => snapshot.read(consume)?,
         }
-        anyhow::ensure!(any, "no container ran from {}: check --end, --window and --namespace", self.window());
+        anyhow::ensure!(
+            any,
+            "no container ran from {}: check --end, --window and --namespace",
+            self.window()
+        );
         Ok(())
     }
 }
@@ -82,10 +94,21 @@ impl Selection {
         }
     }
 
-    pub fn check_namespaces<'a>(&self, known: impl Iterator<Item = &'a str>, window: Window) -> Result<()> {
+    pub fn check_namespaces<'a>(
+        &self,
+        known: impl Iterator<Item = &'a str>,
+        window: Window,
+    ) -> Result<()> {
         let known: BTreeSet<&str> = known.collect();
-        match self.namespaces.iter().find(|wanted| !known.contains(wanted.as_str())) {
-            Some(wanted) => bail!("namespace {wanted:?} has no data from {window}: {}", suggest(wanted, known)),
+        match self
+            .namespaces
+            .iter()
+            .find(|wanted| !known.contains(wanted.as_str()))
+        {
+            Some(wanted) => bail!(
+                "namespace {wanted:?} has no data from {window}: {}",
+                suggest(wanted, known)
+            ),
             None => Ok(()),
         }
     }
@@ -93,15 +116,25 @@ impl Selection {
 
 /// The next step after a name that is not among `known`.
 pub fn suggest<'a>(wanted: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let mut known: Vec<(f64, &str)> =
-        known.into_iter().map(|name| (strsim::jaro_winkler(&wanted.to_lowercase(), name), name)).collect();
+    let mut known: Vec<(f64, &str)> = known
+        .into_iter()
+        .map(|name| (strsim::jaro_winkler(&wanted.to_lowercase(), name), name))
+        .collect();
     known.sort_by(|a, b| b.0.total_cmp(&a.0));
     match known.first() {
         None => "there are none".to_owned(),
         Some((likeness, name)) if *likeness > 0.8 => format!("did you mean {name}?"),
         _ => {
             let names: Vec<&str> = known.iter().take(12).map(|(_, name)| *name).collect();
-            format!("choose from {}{}", names.join(", "), if known.len() > names.len() { ", …" } else { "" })
+            format!(
+                "choose from {}{}",
+                names.join(", "),
+                if known.len() > names.len() {
+                    ", …"
+                } else {
+                    ""
+                }
+            )
         }
     }
 }
@@ -109,8 +142,14 @@ pub fn suggest<'a>(wanted: &str, known: impl IntoIterator<Item = &'a str>) -> St
 /// The runtime for network work, with TLS set up.
 pub fn runtime() -> Result<tokio::runtime::Runtime> {
     // Fails only when it is installed already.
-    #[allow(deprecated, reason = "ring builds in a fraction of aws-lc's time, and is kube's default too")]
+    #[allow(
+        deprecated,
+        reason = "ring builds in a fraction of aws-lc's time, and is kube's default too"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().min(4));
-    Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?)
+    Ok(tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .enable_all()
+        .build()?)
 }

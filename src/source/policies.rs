@@ -9,9 +9,23 @@ use crate::model::json::{list, word};
 const ADMISSION: &str = "admissionregistration.k8s.io";
 /// Groups whose objects can bear on resources, with the kinds wanted from each; empty for all.
 const GROUPS: [(&str, &[&str]); 6] = [
-    (ADMISSION, &["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "MutatingAdmissionPolicy"]),
+    (
+        ADMISSION,
+        &[
+            "ValidatingAdmissionPolicy",
+            "ValidatingAdmissionPolicyBinding",
+            "MutatingAdmissionPolicy",
+        ],
+    ),
     ("kyverno.io", &["ClusterPolicy", "Policy"]),
-    ("policies.kyverno.io", &["ValidatingPolicy", "NamespacedValidatingPolicy", "MutatingPolicy"]),
+    (
+        "policies.kyverno.io",
+        &[
+            "ValidatingPolicy",
+            "NamespacedValidatingPolicy",
+            "MutatingPolicy",
+        ],
+    ),
     ("constraints.gatekeeper.sh", &[]),
     ("templates.gatekeeper.sh", &["ConstraintTemplate"]),
     ("mutations.gatekeeper.sh", &["Assign"]),
@@ -33,11 +47,18 @@ struct Reader<'a> {
 /// With `workloads`, Deployments and the like too.
 pub fn read(kubeconfig: &Kubeconfig, namespaces: &[String], workloads: bool) -> Result<Listing> {
     super::runtime()?.block_on(async {
-        let mut reader = Reader { client: kubeconfig.client().await?, namespaces, listing: Listing::default() };
-        reader.kinds("v1", &["ResourceQuota", "LimitRange", "Namespace"], None).await?;
+        let mut reader = Reader {
+            client: kubeconfig.client().await?,
+            namespaces,
+            listing: Listing::default(),
+        };
+        reader
+            .kinds("v1", &["ResourceQuota", "LimitRange", "Namespace"], None)
+            .await?;
         let groups = reader.get("/apis").await?.unwrap_or_default();
-        for (name, kinds) in
-            GROUPS.into_iter().chain(workloads.then_some(("apps", &["Deployment", "StatefulSet", "DaemonSet"][..])))
+        for (name, kinds) in GROUPS
+            .into_iter()
+            .chain(workloads.then_some(("apps", &["Deployment", "StatefulSet", "DaemonSet"][..])))
         {
             let mut seen: Vec<String> = Vec::new();
             // Each kind once, in the newest version that serves it.
@@ -52,7 +73,8 @@ pub fn read(kubeconfig: &Kubeconfig, namespaces: &[String], workloads: bool) -> 
                         .some_kinds(
                             word(&version["groupVersion"]),
                             |kind| {
-                                (kinds.is_empty() || kinds.contains(&kind)) && !before.iter().any(|done| done == kind)
+                                (kinds.is_empty() || kinds.contains(&kind))
+                                    && !before.iter().any(|done| done == kind)
                             },
                             None,
                         )
@@ -68,7 +90,9 @@ pub fn read(kubeconfig: &Kubeconfig, namespaces: &[String], workloads: bool) -> 
 impl Reader<'_> {
     /// `None` when it is forbidden.
     async fn get(&self, path: &str) -> Result<Option<Value>> {
-        let request = self.client.request(http::Request::get(path).body(Vec::new())?);
+        let request = self
+            .client
+            .request(http::Request::get(path).body(Vec::new())?);
         match tokio::time::timeout(std::time::Duration::from_secs(60), request)
             .await
             .context("the API server did not answer within 60 s: check it with kubectl version")?
@@ -76,12 +100,16 @@ impl Reader<'_> {
             Ok(value) => Ok(Some(value)),
             Err(kube::Error::Api(status)) if status.code == 403 => Ok(None),
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(Some(Value::Null)),
-            Err(error) => Err(super::cluster::explain(&error)).context("cannot read the cluster's policies"),
+            Err(error) => {
+                Err(super::cluster::explain(&error)).context("cannot read the cluster's policies")
+            }
         }
     }
 
     async fn kinds(&mut self, version: &str, kinds: &[&str], name: Option<&str>) -> Result<()> {
-        self.some_kinds(version, |kind| kinds.contains(&kind), name).await.map(drop)
+        self.some_kinds(version, |kind| kinds.contains(&kind), name)
+            .await
+            .map(drop)
     }
 
     /// Lists the wanted kinds of a group version, and gives the ones that it has.
@@ -91,13 +119,16 @@ impl Reader<'_> {
         is_wanted: impl Fn(&str) -> bool,
         name: Option<&str>,
     ) -> Result<Vec<String>> {
-        let base = if version == "v1" { "/api/v1".to_owned() } else { format!("/apis/{version}") };
+        let base = if version == "v1" {
+            "/api/v1".to_owned()
+        } else {
+            format!("/apis/{version}")
+        };
         let discovered = self.get(&base).await?.unwrap_or_default();
         let mut found = Vec::new();
-        for resource in list(&discovered["resources"])
-            .iter()
-            .filter(|resource| is_wanted(word(&resource["kind"])) && !word(&resource["name"]).contains('/'))
-        {
+        for resource in list(&discovered["resources"]).iter().filter(|resource| {
+            is_wanted(word(&resource["kind"])) && !word(&resource["name"]).contains('/')
+        }) {
             let (plural, kind) = (word(&resource["name"]), word(&resource["kind"]));
             let scoped = self
                 .namespaces
@@ -110,7 +141,9 @@ impl Reader<'_> {
                 // Without Namespaces, a rule that selects them by label is only taken to cover more.
                 if !self.list(&path, version, kind, name).await? && kind != "Namespace" {
                     self.listing.forbidden.push(
-                        version.split_once('/').map_or(plural.to_owned(), |(group, _)| format!("{plural}.{group}")),
+                        version
+                            .split_once('/')
+                            .map_or(plural.to_owned(), |(group, _)| format!("{plural}.{group}")),
                     );
                 }
             }
@@ -121,18 +154,37 @@ impl Reader<'_> {
     }
 
     /// False when it is forbidden.
-    async fn list(&mut self, path: &str, version: &str, kind: &str, name: Option<&str>) -> Result<bool> {
-        let selector = name.map_or_default(|name| format!("&fieldSelector=metadata.name%3D{}", encoded(name)));
+    async fn list(
+        &mut self,
+        path: &str,
+        version: &str,
+        kind: &str,
+        name: Option<&str>,
+    ) -> Result<bool> {
+        let selector =
+            name.map_or_default(|name| format!("&fieldSelector=metadata.name%3D{}", encoded(name)));
         let mut next = String::new();
         loop {
-            let Some(mut page) = self.get(&format!("{path}?limit=250&continue={}{selector}", encoded(&next))).await?
+            let Some(mut page) = self
+                .get(&format!(
+                    "{path}?limit=250&continue={}{selector}",
+                    encoded(&next)
+                ))
+                .await?
             else {
                 return Ok(false);
             };
             next = word(&page["metadata"]["continue"]).to_owned();
-            for mut item in page.get_mut("items").and_then(Value::as_array_mut).map_or_default(std::mem::take) {
-                (item["apiVersion"], item["kind"], item["metadata"]["managedFields"]) =
-                    (version.into(), kind.into(), Value::Null);
+            for mut item in page
+                .get_mut("items")
+                .and_then(Value::as_array_mut)
+                .map_or_default(std::mem::take)
+            {
+                (
+                    item["apiVersion"],
+                    item["kind"],
+                    item["metadata"]["managedFields"],
+                ) = (version.into(), kind.into(), Value::Null);
                 self.listing.objects.push(item);
             }
             if next.is_empty() {
@@ -143,7 +195,12 @@ impl Reader<'_> {
 
     /// The parameters of those ValidatingAdmissionPolicies that could be about resources. Secrets are never read.
     async fn parameters(&mut self) -> Result<()> {
-        let of_kind = |kind: &'static str| self.listing.objects.iter().filter(move |object| object["kind"] == kind);
+        let of_kind = |kind: &'static str| {
+            self.listing
+                .objects
+                .iter()
+                .filter(move |object| object["kind"] == kind)
+        };
         let mut wanted = indexmap::IndexSet::new();
         for policy in of_kind("ValidatingAdmissionPolicy")
             .filter(|policy| crate::policy::engines::is_about_resources(&policy["spec"]))
@@ -157,7 +214,9 @@ impl Reader<'_> {
                 wanted.insert((
                     word(&kind["apiVersion"]).to_owned(),
                     word(&kind["kind"]).to_owned(),
-                    binding["spec"]["paramRef"]["name"].as_str().map(str::to_owned),
+                    binding["spec"]["paramRef"]["name"]
+                        .as_str()
+                        .map(str::to_owned),
                 ));
             }
         }

@@ -45,60 +45,111 @@ impl Snapshot {
     }
 
     pub fn open(path: &Path) -> Result<Self> {
-        let file = std::fs::File::open(path).with_context(|| format!("cannot open the snapshot {}", path.display()))?;
-        Self::from_reader(path.display().to_string(), Box::new(std::io::BufReader::new(file)))
+        let file = std::fs::File::open(path)
+            .with_context(|| format!("cannot open the snapshot {}", path.display()))?;
+        Self::from_reader(
+            path.display().to_string(),
+            Box::new(std::io::BufReader::new(file)),
+        )
     }
 
     fn from_reader(name: String, reader: Box<dyn Seekable>) -> Result<Self> {
-        let mut archive = ZipArchive::new(reader).ok().with_context(|| damaged(&name))?;
+        let mut archive = ZipArchive::new(reader)
+            .ok()
+            .with_context(|| damaged(&name))?;
         let manifest: serde_json::Value = entry(&mut archive, MANIFEST)
             .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
             .ok()
             .with_context(|| damaged(&name))?;
-        let version = manifest["bootfit_snapshot"].as_u64().with_context(|| damaged(&name))?;
+        let version = manifest["bootfit_snapshot"]
+            .as_u64()
+            .with_context(|| damaged(&name))?;
         ensure!(
             version <= VERSION.into(),
             "{name} is a version {version} snapshot, and this bootfit reads up to version {VERSION}: upgrade bootfit"
         );
-        let manifest: Manifest = serde_json::from_value(manifest).with_context(|| damaged(&name))?;
-        Ok(Self { name, archive, window: manifest.survey.window, manifest, selection: Selection::default() })
+        let manifest: Manifest =
+            serde_json::from_value(manifest).with_context(|| damaged(&name))?;
+        Ok(Self {
+            name,
+            archive,
+            window: manifest.survey.window,
+            manifest,
+            selection: Selection::default(),
+        })
     }
 
     pub fn survey(&self) -> Survey {
-        Survey { server: self.name.clone(), ..self.manifest.survey.clone() }
+        Survey {
+            server: self.name.clone(),
+            ..self.manifest.survey.clone()
+        }
     }
 
     pub fn select(mut self, selection: Selection, window: Window) -> Result<Self> {
         let held = self.window;
         let shared = window.overlap(held).filter(|shared| shared.seconds() > 0.0);
         self.window = shared.with_context(|| {
-            format!("{} holds {held}, and nothing from {window}: change --end or --window", self.name)
+            format!(
+                "{} holds {held}, and nothing from {window}: change --end or --window",
+                self.name
+            )
         })?;
-        selection.check_cluster(self.manifest.shards.iter().map(|namespace| namespace.cluster.as_deref()))?;
-        let in_cluster =
-            self.manifest.shards.iter().filter(|namespace| selection.has_cluster(namespace.cluster.as_deref()));
-        selection.check_namespaces(in_cluster.map(|namespace| namespace.name.as_str()), self.window)?;
+        selection.check_cluster(
+            self.manifest
+                .shards
+                .iter()
+                .map(|namespace| namespace.cluster.as_deref()),
+        )?;
+        let in_cluster = self
+            .manifest
+            .shards
+            .iter()
+            .filter(|namespace| selection.has_cluster(namespace.cluster.as_deref()));
+        selection.check_namespaces(
+            in_cluster.map(|namespace| namespace.name.as_str()),
+            self.window,
+        )?;
         self.selection = selection;
         Ok(self)
     }
 
     pub fn read(&mut self, mut consume: impl FnMut(Shard, f64) -> Result<()>) -> Result<()> {
         for (index, namespace) in self.manifest.shards.clone().into_iter().enumerate() {
-            if self.selection.has_cluster(namespace.cluster.as_deref()) && self.selection.has_namespace(&namespace.name)
+            if self.selection.has_cluster(namespace.cluster.as_deref())
+                && self.selection.has_namespace(&namespace.name)
             {
-                let shard = self.shard(index, namespace).with_context(|| damaged(&self.name))?;
-                consume(shard.within(self.window)?, (index + 1) as f64 / self.manifest.shards.len() as f64)?;
+                let shard = self
+                    .shard(index, namespace)
+                    .with_context(|| damaged(&self.name))?;
+                consume(
+                    shard.within(self.window)?,
+                    (index + 1) as f64 / self.manifest.shards.len() as f64,
+                )?;
             }
         }
         Ok(())
     }
 
     fn shard(&mut self, index: usize, namespace: Namespace) -> Result<Shard> {
-        let workloads = serde_json::from_slice(&entry(&mut self.archive, &format!("{index}/workloads.json"))?)?;
+        let workloads = serde_json::from_slice(&entry(
+            &mut self.archive,
+            &format!("{index}/workloads.json"),
+        )?)?;
         let parquet = entry(&mut self.archive, &format!("{index}/rows.parquet"))?;
-        let rows = ParquetReader::new(Cursor::new(parquet)).set_rechunk(true).finish()?;
-        ensure!(rows.schema() == Rows::default().finish()?.schema(), "its rows have other columns");
-        Ok(Shard { namespace, window: self.manifest.survey.window, workloads, rows })
+        let rows = ParquetReader::new(Cursor::new(parquet))
+            .set_rechunk(true)
+            .finish()?;
+        ensure!(
+            rows.schema() == Rows::default().finish()?.schema(),
+            "its rows have other columns"
+        );
+        Ok(Shard {
+            namespace,
+            window: self.manifest.survey.window,
+            workloads,
+            rows,
+        })
     }
 }
 
@@ -123,18 +174,30 @@ pub struct Writer<W: Write + Seek> {
 impl<W: Write + Seek> Writer<W> {
     pub fn new(out: W, survey: Survey) -> Self {
         // A snapshot gets passed around, so it does not say where it came from.
-        let survey = Survey { server: String::new(), ..survey };
+        let survey = Survey {
+            server: String::new(),
+            ..survey
+        };
         Self {
             archive: ZipWriter::new(out),
-            manifest: Manifest { bootfit_snapshot: VERSION, survey, shards: Vec::new() },
+            manifest: Manifest {
+                bootfit_snapshot: VERSION,
+                survey,
+                shards: Vec::new(),
+            },
         }
     }
 
     pub fn add(&mut self, mut shard: Shard) -> Result<()> {
         let index = self.manifest.shards.len();
-        self.put(&format!("{index}/workloads.json"), &serde_json::to_vec(&shard.workloads)?)?;
+        self.put(
+            &format!("{index}/workloads.json"),
+            &serde_json::to_vec(&shard.workloads)?,
+        )?;
         let mut parquet = Vec::new();
-        ParquetWriter::new(&mut parquet).with_compression(ParquetCompression::Zstd(None)).finish(&mut shard.rows)?;
+        ParquetWriter::new(&mut parquet)
+            .with_compression(ParquetCompression::Zstd(None))
+            .finish(&mut shard.rows)?;
         self.put(&format!("{index}/rows.parquet"), &parquet)?;
         self.manifest.shards.push(shard.namespace);
         Ok(())
@@ -146,7 +209,8 @@ impl<W: Write + Seek> Writer<W> {
     }
 
     fn put(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
-        self.archive.start_file(name, SimpleFileOptions::default())?;
+        self.archive
+            .start_file(name, SimpleFileOptions::default())?;
         Ok(self.archive.write_all(bytes)?)
     }
 }

@@ -132,15 +132,35 @@ pub type Earlier = (Option<String>, String, Figures);
 
 impl Figures {
     /// `None` when the namespace has no samples in the window.
-    pub fn new(profile: &NamespaceProfile, window: Window, thresholds: &Thresholds) -> Option<Self> {
+    pub fn new(
+        profile: &NamespaceProfile,
+        window: Window,
+        thresholds: &Thresholds,
+    ) -> Option<Self> {
         let usage = total_usage(profile);
-        let containers = || profile.workloads.iter().flat_map(|workload| &workload.containers);
-        let kills = |phase| {
-            let count = |profile: &Profile| profile.kills.iter().filter(|kill| kill.phase == phase).count();
-            containers().any(|profile| profile.status_known).then(|| containers().map(count).sum())
+        let containers = || {
+            profile
+                .workloads
+                .iter()
+                .flat_map(|workload| &workload.containers)
         };
-        let ready: Vec<f64> = containers().filter_map(|profile| profile.startup?.ready_seconds).collect();
-        let [cpu_ratio, memory_ratio] = [0, 1].map(|index| ratio(usage.requested[index], usage.used[index]));
+        let kills = |phase| {
+            let count = |profile: &Profile| {
+                profile
+                    .kills
+                    .iter()
+                    .filter(|kill| kill.phase == phase)
+                    .count()
+            };
+            containers()
+                .any(|profile| profile.status_known)
+                .then(|| containers().map(count).sum())
+        };
+        let ready: Vec<f64> = containers()
+            .filter_map(|profile| profile.startup?.ready_seconds)
+            .collect();
+        let [cpu_ratio, memory_ratio] =
+            [0, 1].map(|index| ratio(usage.requested[index], usage.used[index]));
         (usage.covered != 0 || usage.pod_seconds > 0.0).then(|| Self {
             window,
             coverage: rounded(usage.coverage(), 2),
@@ -152,7 +172,8 @@ impl Figures {
             starts: containers().map(|profile| profile.starts.len()).sum(),
             startup_oom_kills: kills(Phase::Startup),
             steady_oom_kills: kills(Phase::Steady),
-            ready_seconds: stats::ratio(ready.iter().sum(), ready.len() as f64).map(|seconds| rounded(seconds, 1)),
+            ready_seconds: stats::ratio(ready.iter().sum(), ready.len() as f64)
+                .map(|seconds| rounded(seconds, 1)),
         })
     }
 
@@ -162,11 +183,18 @@ impl Figures {
 }
 
 fn total_usage(profile: &NamespaceProfile) -> Usage {
-    profile.workloads.iter().fold(Usage::default(), |total, workload| total.plus(&workload.usage))
+    profile
+        .workloads
+        .iter()
+        .fold(Usage::default(), |total, workload| {
+            total.plus(&workload.usage)
+        })
 }
 
 fn ratio(requested: f64, used: f64) -> Option<f64> {
-    stats::ratio(requested, used).filter(|ratio| *ratio > 0.0).map(|ratio| rounded(ratio, 3))
+    stats::ratio(requested, used)
+        .filter(|ratio| *ratio > 0.0)
+        .map(|ratio| rounded(ratio, 3))
 }
 
 pub fn report(
@@ -179,7 +207,10 @@ pub fn report(
     let workloads = by_workload(advised.iter().copied());
     let mut by_namespace: std::collections::HashMap<_, Vec<&[&Advice]>> = Default::default();
     workloads.iter().for_each(|containers| {
-        by_namespace.entry((&containers[0].cluster, &containers[0].namespace)).or_default().push(containers)
+        by_namespace
+            .entry((&containers[0].cluster, &containers[0].namespace))
+            .or_default()
+            .push(containers)
     });
     let one = |profile: &NamespaceProfile| {
         namespace(
@@ -195,8 +226,11 @@ pub fn report(
     namespaces.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).expect("ratios are finite"));
 
     let top = |score: &dyn Fn(&Pick) -> f64| {
-        let mut picks: Vec<Pick> =
-            workloads.iter().map(|containers| pick(containers, options)).filter(|pick| score(pick) > 0.0).collect();
+        let mut picks: Vec<Pick> = workloads
+            .iter()
+            .map(|containers| pick(containers, options))
+            .filter(|pick| score(pick) > 0.0)
+            .collect();
         picks.sort_by(|a, b| score(b).total_cmp(&score(a)));
         picks.into_iter().take(LIST_LENGTH).collect()
     };
@@ -206,14 +240,26 @@ pub fn report(
         namespaces,
         restart_most: top(&|pick| pick.restarts as f64),
         free_most: top(&|pick| {
-            pick.monthly_saving.unwrap_or(crate::recommend::worth(pick.freed_cpu_cores, pick.freed_memory_bytes))
+            pick.monthly_saving.unwrap_or(crate::recommend::worth(
+                pick.freed_cpu_cores,
+                pick.freed_memory_bytes,
+            ))
         }),
-        currency: options.prices.as_ref().map(|prices| prices.currency.clone()),
+        currency: options
+            .prices
+            .as_ref()
+            .map(|prices| prices.currency.clone()),
     }
 }
 
 fn pick(containers: &[&Advice], options: &Options) -> Pick {
-    let Advice { cluster, namespace, kind, workload, .. } = containers[0];
+    let Advice {
+        cluster,
+        namespace,
+        kind,
+        workload,
+        ..
+    } = containers[0];
     let [cores, bytes] = Resource::ALL
         .map(|resource| crate::model::advice::request_totals(containers.iter().copied(), resource))
         .map(|(now, advised)| rounded(now - advised, 3));
@@ -226,10 +272,12 @@ fn pick(containers: &[&Advice], options: &Options) -> Pick {
         oom_kills: containers.iter().map(|advice| advice.kills.len()).sum(),
         freed_cpu_cores: cores,
         freed_memory_bytes: bytes,
-        monthly_saving: options
-            .prices
-            .as_ref()
-            .map(|prices| rounded(HOURS_A_MONTH * (cores * prices.core_hour + bytes / GI * prices.gib_hour), 2)),
+        monthly_saving: options.prices.as_ref().map(|prices| {
+            rounded(
+                HOURS_A_MONTH * (cores * prices.core_hour + bytes / GI * prices.gib_hour),
+                2,
+            )
+        }),
         containers: containers
             .iter()
             .map(|advice| PickedContainer {
@@ -247,11 +295,20 @@ fn excess(advice: &Advice, resource: Resource) -> Excess {
     };
     let (need, boot) = match resource {
         Resource::Cpu => (steady.cpu_p95_cores, cpu::boot_cores(advice)),
-        Resource::Memory => (steady.memory_p95_bytes, advice.startup.and_then(|startup| startup.memory_peak_bytes)),
+        Resource::Memory => (
+            steady.memory_p95_bytes,
+            advice.startup.and_then(|startup| startup.memory_peak_bytes),
+        ),
     };
-    let (need, replicas) = (need.unwrap_or(request).min(request), f64::from(advice.replicas));
+    let (need, replicas) = (
+        need.unwrap_or(request).min(request),
+        f64::from(advice.replicas),
+    );
     let boot = boot.unwrap_or(0.0).clamp(need, request);
-    Excess { sized_for_boot: replicas * (boot - need), plain: replicas * (request - boot) }
+    Excess {
+        sized_for_boot: replicas * (boot - need),
+        plain: replicas * (request - boot),
+    }
 }
 
 fn namespace(
@@ -264,11 +321,14 @@ fn namespace(
     let (own, used) = (&profile.namespace, total_usage(profile).used);
     let figures = Figures::new(profile, window, &options.thresholds)?;
     // A report run a little early or late overlaps this window slightly, and still counts as earlier.
-    let is_earlier =
-        |other: &Figures| other.coverage > 0.0 && other.window.end <= window.start + 0.25 * window.seconds();
+    let is_earlier = |other: &Figures| {
+        other.coverage > 0.0 && other.window.end <= window.start + 0.25 * window.seconds()
+    };
     let mut history: Vec<Figures> = earlier
         .iter()
-        .filter(|(cluster, name, other)| (cluster, name) == (&own.cluster, &own.name) && is_earlier(other))
+        .filter(|(cluster, name, other)| {
+            (cluster, name) == (&own.cluster, &own.name) && is_earlier(other)
+        })
         .map(|entry| entry.2.clone())
         .collect();
     history.sort_by(|a, b| a.window.end.total_cmp(&b.window.end));
@@ -279,19 +339,32 @@ fn namespace(
         }
         is_same
     });
-    let previous = history.last().filter(|last| last.window.end >= window.start - 0.5 * window.seconds()).cloned();
+    let previous = history
+        .last()
+        .filter(|last| last.window.end >= window.start - 0.5 * window.seconds())
+        .cloned();
 
     let pod_seconds: std::collections::HashMap<_, f64> = profile
         .workloads
         .iter()
-        .map(|workload| ((&workload.owner.kind, &workload.owner.name), workload.usage.pod_seconds))
+        .map(|workload| {
+            (
+                (&workload.owner.kind, &workload.owner.name),
+                workload.usage.pod_seconds,
+            )
+        })
         .collect();
     let [advised_cpu_ratio, advised_memory_ratio] = Resource::ALL.map(|resource| {
         let reserved = |containers: &&[&Advice]| {
             pod_seconds[&(&containers[0].kind, &containers[0].workload)]
-                * pod_charge(containers.iter().copied(), |advice| advice.held_with_advice()[resource.request()])
+                * pod_charge(containers.iter().copied(), |advice| {
+                    advice.held_with_advice()[resource.request()]
+                })
         };
-        ratio(workloads.iter().map(reserved).sum(), used[resource as usize])
+        ratio(
+            workloads.iter().map(reserved).sum(),
+            used[resource as usize],
+        )
     });
     let sum = |containers: &[&Advice], resource| {
         let parts = containers.iter().map(|advice| excess(advice, resource));
@@ -300,7 +373,8 @@ fn namespace(
             plain: rounded(sum.plain + part.plain, 3),
         })
     };
-    let [cpu_excess, memory_excess] = Resource::ALL.map(|resource| sum(&workloads.concat(), resource));
+    let [cpu_excess, memory_excess] =
+        Resource::ALL.map(|resource| sum(&workloads.concat(), resource));
     let leaders = |score: &dyn Fn(&[&Advice]) -> f64| {
         let mut scored: Vec<(f64, &String)> = workloads
             .iter()
@@ -308,7 +382,11 @@ fn namespace(
             .filter(|entry| entry.0 > 0.0)
             .collect();
         scored.sort_by(|a, b| b.0.total_cmp(&a.0));
-        scored.into_iter().take(5).map(|entry| entry.1.clone()).collect()
+        scored
+            .into_iter()
+            .take(5)
+            .map(|entry| entry.1.clone())
+            .collect()
     };
     let quota = own.policy.quotas.iter().flat_map(|quota| {
         Field::ALL.into_iter().filter_map(|field| {

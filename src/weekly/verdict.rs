@@ -16,7 +16,9 @@ const NEGLIGIBLE_THROTTLING: f64 = 0.01;
 const FULL_COVERAGE: f64 = 0.95;
 
 /// From least to most urgent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
     Healthy,
@@ -39,7 +41,11 @@ pub struct Thresholds {
 
 impl Default for Thresholds {
     fn default() -> Self {
-        Self { at_risk_below: 1.0, loose_above: 2.0, over_requested_above: 3.0 }
+        Self {
+            at_risk_below: 1.0,
+            loose_above: 2.0,
+            over_requested_above: 3.0,
+        }
     }
 }
 
@@ -62,10 +68,14 @@ impl Thresholds {
     /// The more urgent of the two resources' verdicts.
     pub(super) fn judge(&self, usage: &Usage, ratios: [Option<f64>; 2]) -> Verdict {
         let one = |index: usize| {
-            ratios[index]
-                .map_or(if usage.used[index] > 0.0 { Verdict::NoRequests } else { Verdict::NoUsage }, |ratio| {
-                    self.of_ratio(ratio)
-                })
+            ratios[index].map_or(
+                if usage.used[index] > 0.0 {
+                    Verdict::NoRequests
+                } else {
+                    Verdict::NoUsage
+                },
+                |ratio| self.of_ratio(ratio),
+            )
         };
         one(0).max(one(1))
     }
@@ -79,8 +89,10 @@ impl Figures {
 
 pub fn summary(report: &NamespaceReport, thresholds: &Thresholds) -> Vec<String> {
     let now = &report.figures;
-    let ratios =
-        [(Resource::Cpu, now.cpu_ratio, report.cpu_excess), (Resource::Memory, now.memory_ratio, report.memory_excess)];
+    let ratios = [
+        (Resource::Cpu, now.cpu_ratio, report.cpu_excess),
+        (Resource::Memory, now.memory_ratio, report.memory_excess),
+    ];
     let mut sentences = Vec::new();
     for (resource, ratio, excess) in ratios {
         let (name, show) = (resource.title(), |value| resource.readable_total(value));
@@ -92,21 +104,30 @@ pub fn summary(report: &NamespaceReport, thresholds: &Thresholds) -> Vec<String>
             Some((ratio, _)) => format!("Requests for {name} are {ratio:.1} times the usage. Of the excess, {} is sized for boot and {} is plain over-request.", show(excess.sized_for_boot), show(excess.plain)),
         });
     }
-    if matches!(now.verdict, Verdict::Loose | Verdict::OverRequested) && !report.over_requested_by.is_empty() {
-        sentences.push(format!("Most of the excess is in {}.", report.over_requested_by.join(", ")));
+    if matches!(now.verdict, Verdict::Loose | Verdict::OverRequested)
+        && !report.over_requested_by.is_empty()
+    {
+        sentences.push(format!(
+            "Most of the excess is in {}.",
+            report.over_requested_by.join(", ")
+        ));
     }
     if !report.throttled_boots.is_empty() {
-        sentences.push(format!("Boots are throttled in {}.", report.throttled_boots.join(", ")));
+        sentences.push(format!(
+            "Boots are throttled in {}.",
+            report.throttled_boots.join(", ")
+        ));
     }
     if now.is_partial() && now.coverage > 0.0 {
-        sentences.push(format!("Only {:.0}% of this window has data.", 100.0 * now.coverage));
+        sentences.push(format!(
+            "Only {:.0}% of this window has data.",
+            100.0 * now.coverage
+        ));
     }
-    sentences.push(
-        report
-            .previous
-            .as_ref()
-            .map_or("The window before has no data, so there is no trend.".to_owned(), |before| trend(now, before)),
-    );
+    sentences.push(report.previous.as_ref().map_or(
+        "The window before has no data, so there is no trend.".to_owned(),
+        |before| trend(now, before),
+    ));
     sentences
 }
 
@@ -125,31 +146,45 @@ fn trend(now: &Figures, before: &Figures) -> String {
         return "There is no ratio to compare with the window before.".to_owned();
     };
     let ratio_moved = moved(ratio, earlier);
-    let (boots_moved, boots) =
-        match (now.young_throttled_ratio, before.young_throttled_ratio, now.ready_seconds.zip(before.ready_seconds)) {
-            (Some(now), Some(before), _) => {
-                let change = moved(now.max(NEGLIGIBLE_THROTTLING), before.max(NEGLIGIBLE_THROTTLING));
-                (
-                    change,
-                    format!("throttling of young containers {change} ({:.0}% → {:.0}%)", 100.0 * before, 100.0 * now),
-                )
-            }
-            (throttled, _, Some((now, before))) => {
-                let (change, lead) = (
-                    moved(now.max(5.0), before.max(5.0)),
-                    if throttled.is_none() { "with no limit to throttle boots, " } else { "" },
-                );
-                (
-                    change,
-                    format!(
-                        "{lead}time to Ready {change} ({} → {})",
-                        readable_duration(before),
-                        readable_duration(now)
-                    ),
-                )
-            }
-            _ => ("", "boots cannot be compared".to_owned()),
-        };
+    let (boots_moved, boots) = match (
+        now.young_throttled_ratio,
+        before.young_throttled_ratio,
+        now.ready_seconds.zip(before.ready_seconds),
+    ) {
+        (Some(now), Some(before), _) => {
+            let change = moved(
+                now.max(NEGLIGIBLE_THROTTLING),
+                before.max(NEGLIGIBLE_THROTTLING),
+            );
+            (
+                change,
+                format!(
+                    "throttling of young containers {change} ({:.0}% → {:.0}%)",
+                    100.0 * before,
+                    100.0 * now
+                ),
+            )
+        }
+        (throttled, _, Some((now, before))) => {
+            let (change, lead) = (
+                moved(now.max(5.0), before.max(5.0)),
+                if throttled.is_none() {
+                    "with no limit to throttle boots, "
+                } else {
+                    ""
+                },
+            );
+            (
+                change,
+                format!(
+                    "{lead}time to Ready {change} ({} → {})",
+                    readable_duration(before),
+                    readable_duration(now)
+                ),
+            )
+        }
+        _ => ("", "boots cannot be compared".to_owned()),
+    };
     let judgement = match (ratio_moved, boots_moved) {
         ("fell", "fell") => " Both fell: the changes worked.",
         ("fell", "held" | "rose") => " Only the ratio improved: boots are no better off.",
@@ -182,15 +217,23 @@ mod tests {
             (figures(2.0, Some(0.1), 20.0), "the changes worked"),
             (figures(2.0, Some(0.5), 60.0), "Only the ratio improved"),
             (figures(4.0, Some(0.1), 20.0), "Only boots improved"),
-            (figures(2.0, None, 20.0), "with no limit to throttle boots, time to Ready fell (60s → 20s). Both fell"),
+            (
+                figures(2.0, None, 20.0),
+                "with no limit to throttle boots, time to Ready fell (60s → 20s). Both fell",
+            ),
         ] {
-            assert!(trend(&now, &before).contains(words), "{}", trend(&now, &before));
+            assert!(
+                trend(&now, &before).contains(words),
+                "{}",
+                trend(&now, &before)
+            );
         }
     }
 
     #[test]
     fn verdicts_change_at_the_thresholds() {
-        let verdicts = [0.99, 1.0, 2.0, 2.01, 3.0, 3.01].map(|ratio| Thresholds::default().of_ratio(ratio));
+        let verdicts =
+            [0.99, 1.0, 2.0, 2.01, 3.0, 3.01].map(|ratio| Thresholds::default().of_ratio(ratio));
         assert_eq!(
             verdicts,
             [

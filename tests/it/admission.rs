@@ -28,7 +28,10 @@ fn rising(keys: &'static [&'static str], chance: f64) -> impl Strategy<Value = V
     };
     [ranks(), ranks()].prop_map(move |resources| {
         let mut value = json!({});
-        for ((name, scale), (mut ranks, given)) in [("cpu", CPU), ("memory", MEMORY)].into_iter().zip(resources) {
+        for ((name, scale), (mut ranks, given)) in [("cpu", CPU), ("memory", MEMORY)]
+            .into_iter()
+            .zip(resources)
+        {
             ranks.sort();
             (0..keys.len())
                 .filter(|index| given[*index])
@@ -50,13 +53,21 @@ fn limit_range() -> impl Strategy<Value = Value> {
 }
 
 fn quota() -> impl Strategy<Value = Value> {
-    let class =
-        |operator| json!({"scopeName": "PriorityClass", "operator": operator, "values": ["system-cluster-critical"]});
-    let named =
-        ["Terminating", "NotTerminating", "NotBestEffort"].map(|name| json!({"scopeName": name, "operator": "Exists"}));
-    let scope =
-        prop::option::weighted(0.4, prop::sample::select([&named[..], &[class("In"), class("NotIn")]].concat()));
-    let keys = ["cpu", "requests.cpu", "limits.cpu", "memory", "requests.memory", "limits.memory"];
+    let class = |operator| json!({"scopeName": "PriorityClass", "operator": operator, "values": ["system-cluster-critical"]});
+    let named = ["Terminating", "NotTerminating", "NotBestEffort"]
+        .map(|name| json!({"scopeName": name, "operator": "Exists"}));
+    let scope = prop::option::weighted(
+        0.4,
+        prop::sample::select([&named[..], &[class("In"), class("NotIn")]].concat()),
+    );
+    let keys = [
+        "cpu",
+        "requests.cpu",
+        "limits.cpu",
+        "memory",
+        "requests.memory",
+        "limits.memory",
+    ];
     (prop::sample::subsequence(keys.to_vec(), 0..3), 4..6usize, 0..4usize, scope).prop_map(|(keys, hard, used, scope)| {
         let amounts = |rank: usize| keys.iter().map(|key| (*key, if key.ends_with("cpu") { CPU[rank] } else { MEMORY[rank] })).collect::<Value>();
         let selector = scope.map(|scope| json!({"matchExpressions": [scope]}));
@@ -84,7 +95,14 @@ fn pod() -> impl Strategy<Value = Value> {
 fn the_model_agrees_on_admission_defaults_and_qos() {
     let cluster = Cluster::start();
     let mut runner = proptest::test_runner::TestRunner::new(crate::support::seeded(1));
-    let cases = prop::collection::vec((limit_range(), quota(), prop::collection::vec(pod(), PODS_EACH)), POLICIES);
+    let cases = prop::collection::vec(
+        (
+            limit_range(),
+            quota(),
+            prop::collection::vec(pod(), PODS_EACH),
+        ),
+        POLICIES,
+    );
     let placed = |object: &Value, index: usize| {
         merged(
             object.clone(),
@@ -100,33 +118,52 @@ fn the_model_agrees_on_admission_defaults_and_qos() {
     let bare = json!({"kind": "Pod", "spec": {"containers": [{"name": "c", "image": "i"}]}});
     cases.push((last[0].clone(), last[1].clone(), Vec::new()));
     for (index, (range, quota, _)) in cases.iter().enumerate() {
-        [namespace(&format!("n{index}")), placed(range, index), placed(quota, index)]
-            .iter()
-            .for_each(|object| drop(cluster.create(object)));
+        [
+            namespace(&format!("n{index}")),
+            placed(range, index),
+            placed(quota, index),
+        ]
+        .iter()
+        .for_each(|object| drop(cluster.create(object)));
     }
     wait_until("the last policy is enforced", || {
-        cluster.admit(&placed(&bare, POLICIES)).is_err_and(|reason| reason.contains("requested: cpu=7"))
+        cluster
+            .admit(&placed(&bare, POLICIES))
+            .is_err_and(|reason| reason.contains("requested: cpu=7"))
     });
 
     let mut outcomes = std::collections::BTreeMap::<String, usize>::new();
     for (index, (range, quota, pods)) in cases.iter().enumerate() {
         let objects = [placed(range, index), placed(quota, index)];
-        let policy = Inventory::of(&objects.each_ref().map(Source::live), &[], false).policy(&format!("n{index}"));
+        let policy = Inventory::of(&objects.each_ref().map(Source::live), &[], false)
+            .policy(&format!("n{index}"));
         for pod in pods {
             let shape = |pod: &Value| Template::of(pod).unwrap().shape().unwrap();
-            let (real, modelled) = (cluster.admit(&placed(pod, index)), admit(&policy, &shape(pod)));
+            let (real, modelled) = (
+                cluster.admit(&placed(pod, index)),
+                admit(&policy, &shape(pod)),
+            );
             assert_eq!(
-                modelled.as_ref().ok().map(|pod| (pod.containers.clone(), word(&pod.qos()))),
-                real.as_ref()
+                modelled
+                    .as_ref()
                     .ok()
-                    .map(|pod| (shape(pod).containers, pod["status"]["qosClass"].as_str().unwrap().to_owned())),
+                    .map(|pod| (pod.containers.clone(), word(&pod.qos()))),
+                real.as_ref().ok().map(|pod| (
+                    shape(pod).containers,
+                    pod["status"]["qosClass"].as_str().unwrap().to_owned()
+                )),
                 "{range}\n{quota}\n{pod}\n{:?} against {:?}",
                 modelled.as_ref().err(),
                 real.as_ref().err()
             );
-            *outcomes.entry(modelled.map_or_else(|rejection| rejection.by, |pod| word(&pod.qos()))).or_default() += 1;
+            *outcomes
+                .entry(modelled.map_or_else(|rejection| rejection.by, |pod| word(&pod.qos())))
+                .or_default() += 1;
         }
     }
     println!("{outcomes:?}");
-    assert!(outcomes.len() == 6 && outcomes.values().all(|count| *count >= 5), "too few of some outcome: {outcomes:?}");
+    assert!(
+        outcomes.len() == 6 && outcomes.values().all(|count| *count >= 5),
+        "too few of some outcome: {outcomes:?}"
+    );
 }

@@ -11,8 +11,8 @@ use crate::support::*;
 fn analyses<I: IntoIterator<Item = Series>>(change: impl Fn(Series) -> I) -> [Value; 2] {
     let data = store(change);
     let server = Server::prometheus(&data, &[]);
-    let found =
-        [RECORDING, "--end 1798906672 --read promql"].map(|arguments| server.json(&format!("analyze {arguments}")));
+    let found = [RECORDING, "--end 1798906672 --read promql"]
+        .map(|arguments| server.json(&format!("analyze {arguments}")));
     found.iter().for_each(assert_safe);
     found
 }
@@ -21,15 +21,24 @@ fn sample() -> Value {
     bootfit("analyze --sample -o json").json()
 }
 
-const NOT_CORE: [&str; 4] = ["max_usage", "oom_events", "container_spec_", "container_start_time"];
+const NOT_CORE: [&str; 4] = [
+    "max_usage",
+    "oom_events",
+    "container_spec_",
+    "container_start_time",
+];
 
 #[test]
 #[ignore = "needs Prometheus and the recording"]
 fn kube_prometheus_stack() {
     analyses(|series| {
-        series
-            .unless_named(&["container_spec_"])
-            .map(|series| if series.is_state() { series.scraped(30.0, 3.0, false) } else { series })
+        series.unless_named(&["container_spec_"]).map(|series| {
+            if series.is_state() {
+                series.scraped(30.0, 3.0, false)
+            } else {
+                series
+            }
+        })
     })
     .iter()
     .for_each(assert_trouble_is_found);
@@ -38,9 +47,15 @@ fn kube_prometheus_stack() {
 #[test]
 #[ignore = "needs Prometheus and the recording"]
 fn kube_prometheus_and_openshift() {
-    analyses(|series| [series.scraped(30.0, 7.0, false)]).iter().for_each(assert_trouble_is_found);
+    analyses(|series| [series.scraped(30.0, 7.0, false)])
+        .iter()
+        .for_each(assert_trouble_is_found);
     analyses(|series| {
-        [if series.is_state() { series.scraped(60.0, 11.0, false) } else { series.scraped(30.0, 7.0, true) }]
+        [if series.is_state() {
+            series.scraped(60.0, 11.0, false)
+        } else {
+            series.scraped(30.0, 7.0, true)
+        }]
     })
     .iter()
     .for_each(assert_trouble_is_found);
@@ -51,9 +66,15 @@ fn kube_prometheus_and_openshift() {
 fn victoria_metrics_stack_has_no_ids_and_repeats_the_resource_endpoint() {
     let found = analyses(|series| {
         if series.is_state() {
-            return vec![series.without(&["uid", "container_id", "image_id"]).scraped(20.0, 5.0, false)];
+            return vec![
+                series
+                    .without(&["uid", "container_id", "image_id"])
+                    .scraped(20.0, 5.0, false),
+            ];
         }
-        let repeated = ["cpu_usage", "working_set", "start_time"].iter().any(|part| series.name.contains(part));
+        let repeated = ["cpu_usage", "working_set", "start_time"]
+            .iter()
+            .any(|part| series.name.contains(part));
         let resource = series
             .clone()
             .without(&["id", "name", "image", "cpu"])
@@ -67,7 +88,8 @@ fn victoria_metrics_stack_has_no_ids_and_repeats_the_resource_endpoint() {
     for analysis in &found {
         assert_trouble_is_found(analysis);
         assert_eq!(
-            ["postgres", "notifier", "queue-worker"].map(|name| container(analysis, name)["starts"].as_u64().unwrap()),
+            ["postgres", "notifier", "queue-worker"]
+                .map(|name| container(analysis, name)["starts"].as_u64().unwrap()),
             [3, 3, 4]
         );
     }
@@ -76,15 +98,37 @@ fn victoria_metrics_stack_has_no_ids_and_repeats_the_resource_endpoint() {
 #[test]
 #[ignore = "needs Prometheus and the recording"]
 fn allow_lists_lower_no_memory_limit() {
-    let grafana = ["state_started", "status_ready", "limitrange", "horizontalpod", "terminated_timestamp"];
-    let openshift_minimal = ["state_started", "kube_pod_start_time", "terminated_timestamp"];
+    let grafana = [
+        "state_started",
+        "status_ready",
+        "limitrange",
+        "horizontalpod",
+        "terminated_timestamp",
+    ];
+    let openshift_minimal = [
+        "state_started",
+        "kube_pod_start_time",
+        "terminated_timestamp",
+    ];
     let google = ["resourcequota", "limitrange", "job_owner"];
-    for (dropped, seconds) in [(&grafana[..], 60.0), (&openshift_minimal, 30.0), (&google, 30.0)] {
-        for analysis in
-            analyses(|series| Some(series.unless_named(&NOT_CORE)?.unless_named(dropped)?.scraped(seconds, 7.0, false)))
-        {
+    for (dropped, seconds) in [
+        (&grafana[..], 60.0),
+        (&openshift_minimal, 30.0),
+        (&google, 30.0),
+    ] {
+        for analysis in analyses(|series| {
+            Some(
+                series
+                    .unless_named(&NOT_CORE)?
+                    .unless_named(dropped)?
+                    .scraped(seconds, 7.0, false),
+            )
+        }) {
             assert_trouble_is_found(&analysis);
-            for row in items(&analysis["containers"]).iter().filter(|row| !row["recommended"].is_null()) {
+            for row in items(&analysis["containers"])
+                .iter()
+                .filter(|row| !row["recommended"].is_null())
+            {
                 assert_between(
                     row,
                     "recommended.memory_limit_bytes",
@@ -109,7 +153,8 @@ fn azure() {
         "job_owner",
         "horizontalpod",
     ];
-    for analysis in analyses(|series| Some(series.unless_named(&dropped)?.scraped(30.0, 7.0, true))) {
+    for analysis in analyses(|series| Some(series.unless_named(&dropped)?.scraped(30.0, 7.0, true)))
+    {
         assert_trouble_is_found(&analysis);
         assert_eq!(container(&analysis, "export")["kind"], "CronJob");
     }
@@ -121,12 +166,19 @@ fn exported_labels_change_nothing() {
     let found = analyses(|mut series| {
         let own_pod = series.name.starts_with("kube_pod_");
         let own_container = series.name.contains("_container_");
-        for (label, target, is_own) in
-            [("namespace", "monitoring", true), ("pod", "ksm-0", own_pod), ("container", "ksm", own_container)]
-        {
+        for (label, target, is_own) in [
+            ("namespace", "monitoring", true),
+            ("pod", "ksm-0", own_pod),
+            ("container", "ksm", own_container),
+        ] {
             if series.is_state() {
-                let real = series.labels.insert(label.into(), target.into()).filter(|_| is_own);
-                series.labels.extend(real.map(|real| (format!("exported_{label}"), real)));
+                let real = series
+                    .labels
+                    .insert(label.into(), target.into())
+                    .filter(|_| is_own);
+                series
+                    .labels
+                    .extend(real.map(|real| (format!("exported_{label}"), real)));
             }
         }
         [series]
@@ -140,7 +192,12 @@ fn exported_labels_change_nothing() {
 fn replicas_and_a_second_kube_state_metrics_are_not_summed() {
     let found = analyses(|series| {
         let other = series.clone().scraped(15.0, 7.0, false);
-        [series.with("prometheus_replica", "a"), other.with("prometheus_replica", "b").with("instance", "other")]
+        [
+            series.with("prometheus_replica", "a"),
+            other
+                .with("prometheus_replica", "b")
+                .with("instance", "other"),
+        ]
     });
     for analysis in &found {
         assert_same_advice(analysis, &sample(), 0.2);
@@ -152,11 +209,19 @@ fn replicas_and_a_second_kube_state_metrics_are_not_summed() {
 #[test]
 #[ignore = "needs Prometheus and the recording"]
 fn without_kube_state_metrics_no_limit_is_lowered() {
-    for dropped in [&["kube_"][..], &["kube_", "container_spec_", "container_start_time"]] {
+    for dropped in [
+        &["kube_"][..],
+        &["kube_", "container_spec_", "container_start_time"],
+    ] {
         for analysis in analyses(|series| series.unless_named(dropped)) {
             let gateway = container(&analysis, "api-gateway");
-            assert!(has_finding(gateway, "signal-missing") && gateway["steady"]["oom_kills"].is_null());
-            assert_eq!(number(gateway, "recommended.memory_limit_bytes"), (dropped.len() == 1).then_some(1024.0));
+            assert!(
+                has_finding(gateway, "signal-missing") && gateway["steady"]["oom_kills"].is_null()
+            );
+            assert_eq!(
+                number(gateway, "recommended.memory_limit_bytes"),
+                (dropped.len() == 1).then_some(1024.0)
+            );
         }
     }
 }
@@ -166,17 +231,25 @@ fn without_kube_state_metrics_no_limit_is_lowered() {
 fn a_gap_is_not_a_start() {
     for dropped in [&[][..], &["state_started", "start_time"]] {
         let found = analyses(|mut series| {
-            series.samples.retain(|sample| !(START + 1900.0..START + 2260.0).contains(&sample.0));
+            series
+                .samples
+                .retain(|sample| !(START + 1900.0..START + 2260.0).contains(&sample.0));
             series.unless_named(dropped)
         });
         for analysis in &found {
             assert_eq!(
-                ["checkout", "catalog"].map(|name| container(analysis, name)["starts"].as_u64().unwrap()),
+                ["checkout", "catalog"]
+                    .map(|name| container(analysis, name)["starts"].as_u64().unwrap()),
                 [3, 3]
             );
             assert_between(container(analysis, "banner"), "starts", 0.0, 1.0);
             // One of its starts fell in the gap, and must not become a boot of five minutes' work.
-            assert_between(container(analysis, "pricing"), "startup.cpu_peak_cores", 0.0, 0.2);
+            assert_between(
+                container(analysis, "pricing"),
+                "startup.cpu_peak_cores",
+                0.0,
+                0.2,
+            );
         }
     }
 }
@@ -185,11 +258,19 @@ fn a_gap_is_not_a_start() {
 #[ignore = "needs Prometheus and the recording"]
 fn a_debug_container_and_an_evicted_pod_change_nothing() {
     let found = analyses(|series| {
-        let is_of = |prefix: &str| series.labels.get("pod").is_some_and(|pod| pod.starts_with(prefix));
+        let is_of = |prefix: &str| {
+            series
+                .labels
+                .get("pod")
+                .is_some_and(|pod| pod.starts_with(prefix))
+        };
         let mut copy = series.clone();
         if is_of("postgres")
             && !series.is_state()
-            && series.labels.get("container").is_some_and(|name| name == "postgres")
+            && series
+                .labels
+                .get("container")
+                .is_some_and(|name| name == "postgres")
         {
             copy = copy.with("container", "debugger");
             copy.samples.retain(|sample| sample.0 > START + 2200.0);
@@ -215,15 +296,35 @@ fn a_debug_container_and_an_evicted_pod_change_nothing() {
 fn clusters_are_never_merged() {
     let data = store(|series| {
         let mut doubled = series.clone().with("cluster", "west");
-        doubled.samples.iter_mut().filter(|_| series.name.contains("cpu_usage")).for_each(|sample| sample.1 *= 2.0);
+        doubled
+            .samples
+            .iter_mut()
+            .filter(|_| series.name.contains("cpu_usage"))
+            .for_each(|sample| sample.1 *= 2.0);
         [series.with("cluster", "east"), doubled]
     });
     let server = Server::prometheus(&data, &[]);
-    assert_eq!(items(&server.json(&format!("analyze {RECORDING}"))["containers"]).len(), 36);
-    assert_same_advice(&server.json(&format!("analyze {RECORDING} --cluster east")), &sample(), 0.0);
+    assert_eq!(
+        items(&server.json(&format!("analyze {RECORDING}"))["containers"]).len(),
+        36
+    );
+    assert_same_advice(
+        &server.json(&format!("analyze {RECORDING} --cluster east")),
+        &sample(),
+        0.0,
+    );
     let west = server.json(&format!("explain west:shop/checkout {RECORDING}"));
-    assert_between(container(&west, "checkout"), "recommended.cpu_request_cores", 0.036, 0.046);
-    bootfit(&format!("audit {RECORDING} --prometheus {}", server.url())).fails(3, "holds several (east, west)");
-    bootfit(&format!("analyze {RECORDING} --cluster wets --prometheus {}", server.url()))
-        .fails(3, "did you mean west?");
+    assert_between(
+        container(&west, "checkout"),
+        "recommended.cpu_request_cores",
+        0.036,
+        0.046,
+    );
+    bootfit(&format!("audit {RECORDING} --prometheus {}", server.url()))
+        .fails(3, "holds several (east, west)");
+    bootfit(&format!(
+        "analyze {RECORDING} --cluster wets --prometheus {}",
+        server.url()
+    ))
+    .fails(3, "did you mean west?");
 }

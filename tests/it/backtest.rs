@@ -14,11 +14,18 @@ use crate::support::*;
 const HALF: f64 = 4.0 * 3600.0;
 
 fn strategy<'a>(result: &'a Value, name: &str) -> &'a Value {
-    items(&result["strategies"]).iter().find(|score| score["name"] == name).unwrap()
+    items(&result["strategies"])
+        .iter()
+        .find(|score| score["name"] == name)
+        .unwrap()
 }
 
 fn replayed(spec: &str, runs: impl IntoIterator<Item = Run>) -> Value {
-    bootfit_in(saved(shard(&[scenario(spec, runs)], Default::default())), "backtest --from data -o json").json()
+    bootfit_in(
+        saved(shard(&[scenario(spec, runs)], Default::default())),
+        "backtest --from data -o json",
+    )
+    .json()
 }
 
 fn each(result: &Value, field: &str) -> [Option<f64>; 4] {
@@ -27,16 +34,28 @@ fn each(result: &Value, field: &str) -> [Option<f64>; 4] {
 
 #[test]
 fn no_later_data_reaches_the_advice() {
-    let result = replayed("1 - 2Gi 4Gi", [run(0.0, &[(HALF, 0.1, 500.0)]), run(HALF, &[(HALF, 0.9, 3000.0)])]);
+    let result = replayed(
+        "1 - 2Gi 4Gi",
+        [
+            run(0.0, &[(HALF, 0.1, 500.0)]),
+            run(HALF, &[(HALF, 0.9, 3000.0)]),
+        ],
+    );
     // Four hours at 100m and 500Mi × 1.1, under a limit of 600Mi that the later 3000Mi breaks.
     let ours = strategy(&result, "bootfit");
     assert_eq!(
-        (number(ours, "cpu_request_core_hours"), number(ours, "memory_request_gib_hours")),
+        (
+            number(ours, "cpu_request_core_hours"),
+            number(ours, "memory_request_gib_hours")
+        ),
         (Some(0.4), Some(2.1484))
     );
     assert_eq!(each(&result, "oom_kills"), [0.0, 1.0, 1.0, 1.0].map(Some));
     assert_eq!(
-        items(&result["strategies"]).iter().map(|score| score["emulated"] == true).collect::<Vec<_>>(),
+        items(&result["strategies"])
+            .iter()
+            .map(|score| score["emulated"] == true)
+            .collect::<Vec<_>>(),
         [false, false, true, true]
     );
 }
@@ -44,8 +63,19 @@ fn no_later_data_reaches_the_advice() {
 #[test]
 fn a_recorded_boot_kill_counts_against_any_limit_no_higher() {
     let boot = |at, length| run(at, &[(30.0, 1.0, 950.0), (length, 0.1, 300.0)]);
-    let killed = Run { ready: None, exit: Some(ExitReason::OomKilled), ..run(HALF + 60.0, &[(20.0, 1.0, 500.0)]) };
-    let result = replayed("1 - 1000Mi 1000Mi", [boot(0.0, HALF + 60.0), killed, boot(HALF + 90.0, HALF - 90.0)]);
+    let killed = Run {
+        ready: None,
+        exit: Some(ExitReason::OomKilled),
+        ..run(HALF + 60.0, &[(20.0, 1.0, 500.0)])
+    };
+    let result = replayed(
+        "1 - 1000Mi 1000Mi",
+        [
+            boot(0.0, HALF + 60.0),
+            killed,
+            boot(HALF + 90.0, HALF - 90.0),
+        ],
+    );
     assert_eq!(each(&result, "oom_kills")[..2], [Some(1.0), Some(0.0)]);
 }
 
@@ -53,7 +83,12 @@ fn a_recorded_boot_kill_counts_against_any_limit_no_higher() {
 fn too_little_to_replay_is_no_perfect_score() {
     let result = replayed("1 1 2Gi 4Gi", [run(0.0, &[(2.0 * HALF, 0.1, 500.0)])]);
     assert_eq!(each(&result, "throttled_starts"), [None; 4]);
-    assert!(result["limits"][0].as_str().unwrap().starts_with("No container started in the replay"));
+    assert!(
+        result["limits"][0]
+            .as_str()
+            .unwrap()
+            .starts_with("No container started in the replay")
+    );
     bootfit("backtest --sample --window 15m").fails(3, "too short to split");
 }
 
@@ -61,32 +96,55 @@ fn too_little_to_replay_is_no_perfect_score() {
 fn the_recordings_leak_counts_against_every_strategy_and_is_charted() {
     let folder = tempfile::tempdir().unwrap();
     let result = bootfit_in(&folder, "backtest --sample -o json --out out").json();
-    let notifier = items(&result["workloads"]).iter().find(|row| row["workload"] == "notifier").unwrap();
+    let notifier = items(&result["workloads"])
+        .iter()
+        .find(|row| row["workload"] == "notifier")
+        .unwrap();
     assert_eq!(each(notifier, "oom_kills"), [Some(1.0); 4]);
     assert!(
         strategy(&result, "bootfit")["throttled_starts"].as_u64()
             < strategy(&result, "current")["throttled_starts"].as_u64()
     );
-    assert!(std::fs::read_to_string(folder.path().join("out/index.html")).unwrap().contains("<svg"));
+    assert!(
+        std::fs::read_to_string(folder.path().join("out/index.html"))
+            .unwrap()
+            .contains("<svg")
+    );
 }
 
 #[test]
 fn a_release_with_40_percent_more_boot_memory_is_flagged_and_noise_is_not() {
     let releases = |last: f64| {
-        let peaks = [("app:1", 500.0), ("app:1", 540.0), ("app:1", 470.0), ("app:2", last)];
+        let peaks = [
+            ("app:1", 500.0),
+            ("app:1", 540.0),
+            ("app:1", 470.0),
+            ("app:2", last),
+        ];
         let start = |(index, (image, peak)): (usize, (&'static str, f64))| Run {
             image,
-            ..run(1800.0 * index as f64, &[(45.0, 1.0, peak), (1800.0, 0.1, 300.0)])
+            ..run(
+                1800.0 * index as f64,
+                &[(45.0, 1.0, peak), (1800.0, 0.1, 300.0)],
+            )
         };
         scenario("1 - 1Gi 1Gi", peaks.into_iter().enumerate().map(start))
     };
     assert!(!releases(560.0).advice().has(FindingId::StartupRegression));
     let folder = saved(shard(&[releases(700.0)], Default::default()));
-    assert_eq!(bootfit_in(&folder, "analyze --from data --fail-on warning").status, 1);
-    let text =
-        bootfit_in(&folder, "explain test/app --from data").ok().split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_eq!(
+        bootfit_in(&folder, "analyze --from data --fail-on warning").status,
+        1
+    );
+    let text = bootfit_in(&folder, "explain test/app --from data")
+        .ok()
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
     assert!(
-        text.contains("memory peak 700Mi against 500Mi (+40%). That leaves 324Mi under the 1Gi memory limit"),
+        text.contains(
+            "memory peak 700Mi against 500Mi (+40%). That leaves 324Mi under the 1Gi memory limit"
+        ),
         "{text}"
     );
 }
@@ -96,14 +154,29 @@ fn a_release_with_40_percent_more_boot_memory_is_flagged_and_noise_is_not() {
 fn the_krr_emulation_gives_real_krrs_totals() {
     let data = Data::fleet("--seed 1 --workloads 200");
     let server = Server::prometheus(&data, &[]);
-    bootfit_in(data.path(), &format!("snapshot saved --end {FLEET_END} --prometheus {}", server.url())).ok();
+    bootfit_in(
+        data.path(),
+        &format!(
+            "snapshot saved --end {FLEET_END} --prometheus {}",
+            server.url()
+        ),
+    )
+    .ok();
     let (mut cores, mut bytes) = (0.0, 0.0);
-    let mut source = bootfit::source::Source::Snapshot(Box::new(Snapshot::open(&data.path().join("saved")).unwrap()));
+    let mut source = bootfit::source::Source::Snapshot(Box::new(
+        Snapshot::open(&data.path().join("saved")).unwrap(),
+    ));
     let add = |shard: bootfit::model::shard::Shard, _| {
         let workloads = bootfit::profile::profile(&shard, &Default::default(), false)?;
-        let containers =
-            workloads.iter().flat_map(|workload| workload.containers.iter().map(move |profile| (workload, profile)));
-        for ((workload, profile), moments) in containers.zip(bootfit::profile::usage::moments(&shard)?) {
+        let containers = workloads.iter().flat_map(|workload| {
+            workload
+                .containers
+                .iter()
+                .map(move |profile| (workload, profile))
+        });
+        for ((workload, profile), moments) in
+            containers.zip(bootfit::profile::usage::moments(&shard)?)
+        {
             let advised = peers::krr(&moments, profile, workload).unwrap();
             cores += f64::from(workload.replicas) * advised.cpu_request_cores.unwrap();
             bytes += f64::from(workload.replicas) * advised.memory_request_bytes.unwrap();
@@ -121,7 +194,10 @@ fn bootfit_reserves_less_than_krr_with_no_more_kills() {
     for options in ["--seed 106 --high-water", "--seed 107"] {
         let data = Data::fleet(&format!("--workloads 48 {options}"));
         let result = Server::prometheus(&data, &[]).json(&format!("backtest --end {FLEET_END}"));
-        let ([current, ours, krr, _], memory) = (each(&result, "oom_kills"), each(&result, "memory_request_gib_hours"));
+        let ([current, ours, krr, _], memory) = (
+            each(&result, "oom_kills"),
+            each(&result, "memory_request_gib_hours"),
+        );
         assert!(
             ours <= krr && ours <= current && memory[1] <= memory[2].map(|krr| 0.85 * krr),
             "{}",

@@ -10,20 +10,39 @@ use crate::support::*;
 const SECRET: &str = "s3cret-value";
 
 fn against(proxy: &Proxy, arguments: &str) -> Ran {
-    bootfit(&format!("analyze -o json {RECORDING} --prometheus {} {arguments}", proxy.url))
+    bootfit(&format!(
+        "analyze -o json {RECORDING} --prometheus {} {arguments}",
+        proxy.url
+    ))
 }
 
 #[test]
 fn each_kind_of_wrong_server_gives_one_message() {
-    bootfit(&format!("analyze --prometheus http://127.0.0.1:{}", free_port())).fails(3, "cannot connect");
+    bootfit(&format!(
+        "analyze --prometheus http://127.0.0.1:{}",
+        free_port()
+    ))
+    .fails(3, "cannot connect");
     bootfit("analyze --prometheus prometheus.example.com").fails(3, "no scheme");
     bootfit("analyze").fails(3, "--prometheus URL");
     for (status, body, words) in [
         (200, "<!DOCTYPE html><title>Sign in</title>", "HTML page"),
         (200, "OK", "not the Prometheus API"),
-        (200, r#"{"status":"success","data":[]}"#, "has no container_cpu_usage_seconds_total"),
-        (200, r#"{"status":"success","data":[],"warnings":["store 2 is down"]}"#, "partial response (store 2 is down)"),
-        (200, r#"{"status":"success","data":[],"isPartial":true}"#, "partial response"),
+        (
+            200,
+            r#"{"status":"success","data":[]}"#,
+            "has no container_cpu_usage_seconds_total",
+        ),
+        (
+            200,
+            r#"{"status":"success","data":[],"warnings":["store 2 is down"]}"#,
+            "partial response (store 2 is down)",
+        ),
+        (
+            200,
+            r#"{"status":"success","data":[],"isPartial":true}"#,
+            "partial response",
+        ),
         (401, "no", "401 Unauthorized"),
         (404, "no", "path prefix"),
         (422, r#"{"status":"error","error":"it broke"}"#, "it broke"),
@@ -42,24 +61,62 @@ fn credentials_are_sent_but_never_printed() {
     let bearer = format!("Bearer {SECRET}");
     let header = format!("X-Api-Key: {SECRET}");
     for (variable, arguments, user, name, expected) in [
-        (("BOOTFIT_TOKEN", SECRET), "", "", "authorization", bearer.as_str()),
-        (("BOOTFIT_TOKEN", "loses-to-the-flag"), "--token-file token", "", "authorization", &bearer),
-        (("BOOTFIT_PASSWORD", SECRET), "--username me", "", "authorization", basic),
-        (("BOOTFIT_TENANT", "team"), "", "me:s3cret-value@", "authorization", basic),
+        (
+            ("BOOTFIT_TOKEN", SECRET),
+            "",
+            "",
+            "authorization",
+            bearer.as_str(),
+        ),
+        (
+            ("BOOTFIT_TOKEN", "loses-to-the-flag"),
+            "--token-file token",
+            "",
+            "authorization",
+            &bearer,
+        ),
+        (
+            ("BOOTFIT_PASSWORD", SECRET),
+            "--username me",
+            "",
+            "authorization",
+            basic,
+        ),
+        (
+            ("BOOTFIT_TENANT", "team"),
+            "",
+            "me:s3cret-value@",
+            "authorization",
+            basic,
+        ),
         (("BOOTFIT_HEADER", &header), "", "", "x-api-key", SECRET),
     ] {
-        let echo =
-            Proxy::start(None, move |request| reply(403, &format!("denied: {}", request.header(name).unwrap_or(""))));
+        let echo = Proxy::start(None, move |request| {
+            reply(
+                403,
+                &format!("denied: {}", request.header(name).unwrap_or("")),
+            )
+        });
         let url = echo.url.replace("://", &format!("://{user}"));
         let ran = finish(
-            command(folder.path(), &format!("analyze --prometheus {url} {arguments}")).env(variable.0, variable.1),
+            command(
+                folder.path(),
+                &format!("analyze --prometheus {url} {arguments}"),
+            )
+            .env(variable.0, variable.1),
         );
         ran.fails(3, "403");
         assert_eq!(echo.requests()[0].header(name), Some(expected));
-        assert_eq!(echo.requests()[0].header("x-scope-orgid").is_some(), variable.0 == "BOOTFIT_TENANT");
-        let help = finish(command(folder.path(), "analyze --help").env(variable.0, variable.1)).ok();
+        assert_eq!(
+            echo.requests()[0].header("x-scope-orgid").is_some(),
+            variable.0 == "BOOTFIT_TENANT"
+        );
+        let help =
+            finish(command(folder.path(), "analyze --help").env(variable.0, variable.1)).ok();
         assert!(
-            [&ran.stderr, &help].iter().all(|text| !text.contains(SECRET) && !text.contains(&basic[6..])),
+            [&ran.stderr, &help]
+                .iter()
+                .all(|text| !text.contains(SECRET) && !text.contains(&basic[6..])),
             "{}",
             ran.stderr
         );
@@ -70,8 +127,12 @@ fn credentials_are_sent_but_never_printed() {
 fn a_redirect_to_another_host_is_not_followed() {
     let other = Proxy::start(None, |_| reply(200, ""));
     let location = format!("Location: {}/login?state={SECRET}\r\n", other.url);
-    let ran =
-        against(&Proxy::start(None, move |_| Action::Reply(307, location.clone(), Vec::new())), "-H X-Api-Key:key");
+    let ran = against(
+        &Proxy::start(None, move |_| {
+            Action::Reply(307, location.clone(), Vec::new())
+        }),
+        "-H X-Api-Key:key",
+    );
     ran.fails(3, &format!("redirects to {}/login:", other.url));
     assert!(other.requests().is_empty());
 }
@@ -79,7 +140,11 @@ fn a_redirect_to_another_host_is_not_followed() {
 #[test]
 fn retry_after_is_honoured() {
     let proxy = Proxy::start(None, |request| {
-        if request.number == 1 { Action::Reply(429, "Retry-After: 2\r\n".into(), Vec::new()) } else { reply(401, "") }
+        if request.number == 1 {
+            Action::Reply(429, "Retry-After: 2\r\n".into(), Vec::new())
+        } else {
+            reply(401, "")
+        }
     });
     let began = Instant::now();
     against(&proxy, "").fails(3, "401");
@@ -89,16 +154,37 @@ fn retry_after_is_honoured() {
 #[test]
 fn requests_go_through_a_proxy() {
     let (proxy, port) = (Proxy::start(None, |_| reply(401, "")), free_port());
-    bootfit(&format!("analyze --prometheus http://127.0.0.1:{port}/prefix/ --proxy {}", proxy.url)).fails(3, "401");
-    assert!(proxy.requests()[0].path().starts_with(&format!("http://127.0.0.1:{port}/prefix/api/v1/")));
+    bootfit(&format!(
+        "analyze --prometheus http://127.0.0.1:{port}/prefix/ --proxy {}",
+        proxy.url
+    ))
+    .fails(3, "401");
+    assert!(
+        proxy.requests()[0]
+            .path()
+            .starts_with(&format!("http://127.0.0.1:{port}/prefix/api/v1/"))
+    );
 }
 
 #[test]
 fn aws_requests_are_signed_with_static_keys() {
-    let (folder, proxy) = (tempfile::tempdir().unwrap(), Proxy::start(None, |_| reply(403, "")));
-    let mut analyze =
-        command(folder.path(), &format!("analyze --aws-region eu-west-1 --prometheus {}/workspaces/ws-1", proxy.url));
-    finish(analyze.env("AWS_ACCESS_KEY_ID", "AKIDEXAMPLE").env("AWS_SECRET_ACCESS_KEY", SECRET)).fails(3, "403");
+    let (folder, proxy) = (
+        tempfile::tempdir().unwrap(),
+        Proxy::start(None, |_| reply(403, "")),
+    );
+    let mut analyze = command(
+        folder.path(),
+        &format!(
+            "analyze --aws-region eu-west-1 --prometheus {}/workspaces/ws-1",
+            proxy.url
+        ),
+    );
+    finish(
+        analyze
+            .env("AWS_ACCESS_KEY_ID", "AKIDEXAMPLE")
+            .env("AWS_SECRET_ACCESS_KEY", SECRET),
+    )
+    .fails(3, "403");
     let request = &proxy.requests()[0];
     let signature = request.header("authorization").unwrap();
     assert!(
@@ -116,7 +202,9 @@ fn aws_requests_are_signed_with_static_keys() {
 #[ignore = "needs openssl"]
 fn a_google_key_is_exchanged_for_a_token() {
     let folder = tempfile::tempdir().unwrap();
-    let tokens = Proxy::start(None, |_| reply(200, r#"{"access_token":"from-google","expires_in":3600}"#));
+    let tokens = Proxy::start(None, |_| {
+        reply(200, r#"{"access_token":"from-google","expires_in":3600}"#)
+    });
     let key = serde_json::json!({
         "type": "service_account", "project_id": "test", "client_email": "reader@test.example", "token_uri": tokens.url,
         "private_key": shell(&folder, "openssl genpkey -algorithm RSA"),
@@ -124,11 +212,17 @@ fn a_google_key_is_exchanged_for_a_token() {
     std::fs::write(folder.path().join("key.json"), key.to_string()).unwrap();
     let proxy = Proxy::start(None, |_| reply(403, ""));
     finish(
-        command(folder.path(), &format!("analyze --google-auth --prometheus {}", proxy.url))
-            .env("GOOGLE_APPLICATION_CREDENTIALS", "key.json"),
+        command(
+            folder.path(),
+            &format!("analyze --google-auth --prometheus {}", proxy.url),
+        )
+        .env("GOOGLE_APPLICATION_CREDENTIALS", "key.json"),
     )
     .fails(3, "403");
-    assert_eq!(proxy.requests()[0].header("authorization"), Some("Bearer from-google"));
+    assert_eq!(
+        proxy.requests()[0].header("authorization"),
+        Some("Bearer from-google")
+    );
 }
 
 #[test]
@@ -145,18 +239,25 @@ fn a_private_ca_a_client_certificate_and_a_path_prefix() {
         done
         echo 'tls_server_config: {cert_file: server.pem, key_file: server.key, client_ca_file: ca.pem, client_auth_type: RequireAndVerifyClientCert}' >web.yaml"#,
     );
-    let server = Server::prometheus(&data, &["--web.config.file=web.yaml", "--web.route-prefix=/prom"]);
+    let server = Server::prometheus(
+        &data,
+        &["--web.config.file=web.yaml", "--web.route-prefix=/prom"],
+    );
     let run = |flags: &str| {
         bootfit_in(
             data.path(),
-            &format!("analyze -o json {RECORDING} --prometheus https://127.0.0.1:{}/prom/ {flags}", server.port),
+            &format!(
+                "analyze -o json {RECORDING} --prometheus https://127.0.0.1:{}/prom/ {flags}",
+                server.port
+            ),
         )
     };
     run("").fails(3, "--ca-file");
     assert_eq!(run("--ca-file ca.pem").status, 3);
     assert_eq!(
         items(
-            &run("--ca-file ca.pem --client-cert client.pem --client-key client.key --compress").json()["containers"]
+            &run("--ca-file ca.pem --client-cert client.pem --client-key client.key --compress")
+                .json()["containers"]
         )
         .len(),
         18
@@ -176,9 +277,27 @@ fn faults_change_nothing() {
                 Action::Pass
             }
         },
-        |request| if request.number % 7 == 0 { reply(503, "busy") } else { Action::Pass },
-        |request| if request.number % 7 == 0 { Action::Cut } else { Action::Pass },
-        |request| if request.number % 7 == 0 { Action::Drop } else { Action::Pass },
+        |request| {
+            if request.number % 7 == 0 {
+                reply(503, "busy")
+            } else {
+                Action::Pass
+            }
+        },
+        |request| {
+            if request.number % 7 == 0 {
+                Action::Cut
+            } else {
+                Action::Pass
+            }
+        },
+        |request| {
+            if request.number % 7 == 0 {
+                Action::Drop
+            } else {
+                Action::Pass
+            }
+        },
         |request| {
             if request.text().contains("pod=~") && request.body.len() > 900 {
                 reply(413, "too large")
@@ -207,7 +326,8 @@ fn faults_change_nothing() {
         for (index, fault) in faults.into_iter().enumerate() {
             let proxy = Proxy::start(Some(server.port), fault);
             assert!(
-                bootfit(&format!("{arguments} -o json --prometheus {}", proxy.url)).json() == expected,
+                bootfit(&format!("{arguments} -o json --prometheus {}", proxy.url)).json()
+                    == expected,
                 "fault {index} by {protocol}"
             );
         }
@@ -223,8 +343,13 @@ fn remote_read_that_cannot_be_trusted_falls_back() {
     // One series with one chunk of encoding 4.
     let payload = [0x0a, 4, 0x12, 2, 0x18, 4];
     let unknown = [&[6][..], &crc32c::crc32c(&payload).to_be_bytes(), &payload].concat();
-    let streamed =
-        |body: &[u8]| Action::Reply(200, "Content-Type: application/x-streamed-protobuf\r\n".into(), body.to_vec());
+    let streamed = |body: &[u8]| {
+        Action::Reply(
+            200,
+            "Content-Type: application/x-streamed-protobuf\r\n".into(),
+            body.to_vec(),
+        )
+    };
 
     let probed = AtomicBool::new(false);
     let later = Proxy::start(Some(server.port), move |request| {
@@ -238,11 +363,13 @@ fn remote_read_that_cannot_be_trusted_falls_back() {
     assert!(ran.stderr.contains("encoding 4"), "{}", ran.stderr);
     assert_eq!(ran.json(), expected);
 
-    let empty =
-        Proxy::start(
-            Some(server.port),
-            move |request| if request.path() == "/api/v1/read" { streamed(&[]) } else { Action::Pass },
-        );
+    let empty = Proxy::start(Some(server.port), move |request| {
+        if request.path() == "/api/v1/read" {
+            streamed(&[])
+        } else {
+            Action::Pass
+        }
+    });
     assert_eq!(against(&empty, "").json(), expected);
     against(&empty, "--read remote").fails(3, "use --read promql");
 }
@@ -257,7 +384,10 @@ fn external_labels_do_not_disturb_remote_read() {
     )
     .unwrap();
     let server = Server::prometheus(&data, &["--config.file=config.yaml"]);
-    assert_eq!(server.json(&format!("analyze {RECORDING} --read remote")), bootfit("analyze --sample -o json").json());
+    assert_eq!(
+        server.json(&format!("analyze {RECORDING} --read remote")),
+        bootfit("analyze --sample -o json").json()
+    );
 }
 
 #[test]
@@ -271,22 +401,46 @@ fn a_server_that_dies_mid_run_or_an_interrupt_leaves_earlier_files_alone() {
     let fingerprint = || shell(&folder, "find . -type f | sort | xargs sha256sum");
     let before = fingerprint();
     let is_late = |request: &Request| {
-        request.text().contains("namespace=\"shop\"") && request.text().contains("container_memory_rss")
+        request.text().contains("namespace=\"shop\"")
+            && request.text().contains("container_memory_rss")
     };
 
-    let dying =
-        Proxy::start(Some(server.port), move |request| if is_late(request) { Action::Drop } else { Action::Pass });
-    bootfit_in(&folder, &format!("analyze --out out {RECORDING} --read promql --prometheus {}", dying.url))
-        .fails(3, "cannot connect");
+    let dying = Proxy::start(Some(server.port), move |request| {
+        if is_late(request) {
+            Action::Drop
+        } else {
+            Action::Pass
+        }
+    });
+    bootfit_in(
+        &folder,
+        &format!(
+            "analyze --out out {RECORDING} --read promql --prometheus {}",
+            dying.url
+        ),
+    )
+    .fails(3, "cannot connect");
     assert_eq!(fingerprint(), before);
 
-    let stuck =
-        Proxy::start(Some(server.port), move |request| if is_late(request) { Action::Hang } else { Action::Pass });
-    let mut child =
-        command(folder.path(), &format!("snapshot out/saved {RECORDING} --read promql --prometheus {}", stuck.url))
-            .spawn()
-            .unwrap();
-    wait_until("the snapshot is half written", || stuck.requests().iter().any(is_late));
+    let stuck = Proxy::start(Some(server.port), move |request| {
+        if is_late(request) {
+            Action::Hang
+        } else {
+            Action::Pass
+        }
+    });
+    let mut child = command(
+        folder.path(),
+        &format!(
+            "snapshot out/saved {RECORDING} --read promql --prometheus {}",
+            stuck.url
+        ),
+    )
+    .spawn()
+    .unwrap();
+    wait_until("the snapshot is half written", || {
+        stuck.requests().iter().any(is_late)
+    });
     shell(&folder, &format!("kill -INT {}", child.id()));
     assert_eq!(child.wait().unwrap().code(), Some(130));
     assert_eq!(fingerprint(), before);

@@ -16,24 +16,40 @@ fn assert_accurate(truth: &Value, analysis: &Value, high_water: bool) {
     for real in items(&truth["containers"]) {
         let row = container(
             analysis,
-            &format!("{}/{}", real["workload"].as_str().unwrap(), real["container"].as_str().unwrap()),
+            &format!(
+                "{}/{}",
+                real["workload"].as_str().unwrap(),
+                real["container"].as_str().unwrap()
+            ),
         );
-        let (known, advised) =
-            (|name| number(real, name).unwrap_or(0.0), |name| number(&row["recommended"], name).unwrap());
+        let (known, advised) = (
+            |name| number(real, name).unwrap_or(0.0),
+            |name| number(&row["recommended"], name).unwrap(),
+        );
         let peak = known("boot_memory_peak").max(known("steady_memory_max")) / MI;
         assert_between(row, "recommended.memory_limit_bytes", peak, f64::MAX);
         (limits, peaks) = (limits + advised("memory_limit_bytes"), peaks + peak);
-        (requests, p95s) = (requests + advised("memory_request_bytes"), p95s + known("steady_memory_p95") / MI);
+        (requests, p95s) = (
+            requests + advised("memory_request_bytes"),
+            p95s + known("steady_memory_p95") / MI,
+        );
         if !has_finding(row, "guaranteed-kept") {
             cpu.push(
                 (advised("cpu_request_cores") - known("steady_cpu_p95")).abs()
                     <= (0.1 * known("steady_cpu_p95")).max(0.01),
             );
         }
-        let (boot, seconds) = (known("startup_seconds_median"), number(row, "startup.seconds").unwrap_or(0.0));
+        let (boot, seconds) = (
+            known("startup_seconds_median"),
+            number(row, "startup.seconds").unwrap_or(0.0),
+        );
         match real["archetype"].as_str().unwrap() {
             "flat" | "sidecar" | "diurnal" => {
-                assert!(seconds <= boot + scrape, "{} got a boot of {seconds} s", real["workload"])
+                assert!(
+                    seconds <= boot + scrape,
+                    "{} got a boot of {seconds} s",
+                    real["workload"]
+                )
             }
             _ => boots.push((seconds - boot).abs() <= (0.25 * boot).max(2.0 * scrape)),
         }
@@ -42,8 +58,16 @@ fn assert_accurate(truth: &Value, analysis: &Value, high_water: bool) {
                 && has_finding(row, "memory-leak") == (real["archetype"] == "leak_oom"),
         );
     }
-    assert!(!high_water || limits / peaks <= 1.4, "limits are {} times the peaks", limits / peaks);
-    assert!((1.0..=1.15).contains(&(requests / p95s)), "requests are {} times the p95", requests / p95s);
+    assert!(
+        !high_water || limits / peaks <= 1.4,
+        "limits are {} times the peaks",
+        limits / peaks
+    );
+    assert!(
+        (1.0..=1.15).contains(&(requests / p95s)),
+        "requests are {} times the p95",
+        requests / p95s
+    );
     assert!(
         share(&cpu) >= 0.95 && share(&boots) >= 0.95 && share(&named) >= 0.97,
         "{:?}",
@@ -54,13 +78,16 @@ fn assert_accurate(truth: &Value, analysis: &Value, high_water: bool) {
 #[test]
 #[ignore = "needs Prometheus and numpy"]
 fn both_protocols_are_accurate_at_each_scrape_interval() {
-    for options in
-        ["--seed 101 --high-water", "--seed 102", "--seed 103 --interval 60 --high-water", "--seed 104 --interval 60"]
-    {
+    for options in [
+        "--seed 101 --high-water",
+        "--seed 102",
+        "--seed 103 --interval 60 --high-water",
+        "--seed 104 --interval 60",
+    ] {
         let data = Data::fleet(&format!("--workloads 48 {options}"));
         let server = Server::prometheus(&data, &[]);
-        let [remote, promql] =
-            ["remote", "promql"].map(|protocol| server.json(&format!("analyze --end {FLEET_END} --read {protocol}")));
+        let [remote, promql] = ["remote", "promql"]
+            .map(|protocol| server.json(&format!("analyze --end {FLEET_END} --read {protocol}")));
         for analysis in [&remote, &promql] {
             assert_accurate(&data.truth(), analysis, options.contains("high-water"));
         }
@@ -77,48 +104,92 @@ fn other_servers_a_small_sample_limit_and_a_snapshot_give_the_same_advice() {
         let server = Server::prometheus(&data, &[]);
         bootfit_in(
             data.path(),
-            &format!("snapshot saved --end {FLEET_END} --read promql --prometheus {}", server.url()),
+            &format!(
+                "snapshot saved --end {FLEET_END} --read promql --prometheus {}",
+                server.url()
+            ),
         )
         .ok();
         server.json(&analyze)
     };
-    assert_same_advice(&bootfit_in(data.path(), "analyze --from saved -o json").json(), &expected, 0.01);
-    assert_eq!(Server::prometheus(&data, &["--query.max-samples=20000"]).json(&analyze), expected);
-    assert_eq!(Server::prometheus(&data, &["--query.max-samples=2000"]).json(&analyze), expected);
-    assert_same_advice(&Server::victoria_metrics(&data).json(&format!("analyze --end {FLEET_END}")), &expected, 0.1);
+    assert_same_advice(
+        &bootfit_in(data.path(), "analyze --from saved -o json").json(),
+        &expected,
+        0.01,
+    );
+    assert_eq!(
+        Server::prometheus(&data, &["--query.max-samples=20000"]).json(&analyze),
+        expected
+    );
+    assert_eq!(
+        Server::prometheus(&data, &["--query.max-samples=2000"]).json(&analyze),
+        expected
+    );
+    assert_same_advice(
+        &Server::victoria_metrics(&data).json(&format!("analyze --end {FLEET_END}")),
+        &expected,
+        0.1,
+    );
     let newer = Server::prometheus_3(&data);
     assert_same_advice(&newer.json(&analyze), &expected, 0.1);
-    assert_same_advice(&newer.json(&format!("analyze --end {FLEET_END} --read remote")), &expected, 0.1);
+    assert_same_advice(
+        &newer.json(&format!("analyze --end {FLEET_END} --read remote")),
+        &expected,
+        0.1,
+    );
 }
 
 #[test]
 #[ignore = "needs Prometheus"]
 fn a_burst_between_two_steps_keeps_a_guaranteed_pods_cpu() {
-    let (start, pod) = (FLEET_END - 2 * 86400, r#"namespace="n",pod="db-0",container="db""#);
+    let (start, pod) = (
+        FLEET_END - 2 * 86400,
+        r#"namespace="n",pod="db-0",container="db""#,
+    );
     let series = |name: &str, labels: &str, value: &dyn Fn(u64) -> f64| -> String {
         (0..=2880)
-            .map(|minute| format!("{name}{{{pod}{labels}}} {} {}\n", value(minute), start + 60 * minute))
+            .map(|minute| {
+                format!(
+                    "{name}{{{pod}{labels}}} {} {}\n",
+                    value(minute),
+                    start + 60 * minute
+                )
+            })
             .collect()
     };
     // Three cores for three minutes, just after a step of the scan.
     let burst = ((start + 86400) / 337 * 337 - start) / 60 + 1;
-    let mut samples = series("container_cpu_usage_seconds_total", r#",id="a""#, &|minute| {
-        1.2 * minute as f64 + 180.0 * minute.saturating_sub(burst).min(3) as f64
+    let mut samples = series(
+        "container_cpu_usage_seconds_total",
+        r#",id="a""#,
+        &|minute| 1.2 * minute as f64 + 180.0 * minute.saturating_sub(burst).min(3) as f64,
+    );
+    samples += &series("container_memory_working_set_bytes", r#",id="a""#, &|_| {
+        100.0 * MI
     });
-    samples += &series("container_memory_working_set_bytes", r#",id="a""#, &|_| 100.0 * MI);
     samples += &series("kube_pod_container_status_restarts_total", "", &|_| 0.0);
     samples += &series("kube_pod_container_state_started", "", &|_| start as f64);
     for (kind, (resource, value)) in ["requests", "limits"]
         .into_iter()
         .flat_map(|kind| [("cpu", 8.0), ("memory", 1024.0 * MI)].map(|own| (kind, own)))
     {
-        samples +=
-            &series(&format!("kube_pod_container_resource_{kind}"), &format!(",resource=\"{resource}\""), &|_| value);
+        samples += &series(
+            &format!("kube_pod_container_resource_{kind}"),
+            &format!(",resource=\"{resource}\""),
+            &|_| value,
+        );
     }
     let data = Data::open_metrics(&samples);
     let server = Server::prometheus(&data, &[]);
     for protocol in ["remote", "promql"] {
-        let analysis = server.json(&format!("analyze --end {FLEET_END} --window 49h --read {protocol}"));
-        assert_between(container(&analysis, "db"), "recommended.cpu_limit_cores", 6.0, 6.1);
+        let analysis = server.json(&format!(
+            "analyze --end {FLEET_END} --window 49h --read {protocol}"
+        ));
+        assert_between(
+            container(&analysis, "db"),
+            "recommended.cpu_limit_cores",
+            6.0,
+            6.1,
+        );
     }
 }

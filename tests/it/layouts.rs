@@ -40,10 +40,18 @@ impl Writer<'_> {
     fn flow(&mut self, value: &Value, indent: usize) -> String {
         let (parts, [open, close]): (Vec<String>, _) = match value {
             Value::Object(map) => (
-                map.iter().map(|(key, inner)| format!("{key}: {}", self.flow(inner, indent + 1))).collect(),
+                map.iter()
+                    .map(|(key, inner)| format!("{key}: {}", self.flow(inner, indent + 1)))
+                    .collect(),
                 ['{', '}'],
             ),
-            Value::Array(items) => (items.iter().map(|inner| self.flow(inner, indent + 1)).collect(), ['[', ']']),
+            Value::Array(items) => (
+                items
+                    .iter()
+                    .map(|inner| self.flow(inner, indent + 1))
+                    .collect(),
+                ['[', ']'],
+            ),
             scalar => return self.scalar(scalar.as_str().unwrap()),
         };
         let pad = " ".repeat(indent + 1);
@@ -52,7 +60,10 @@ impl Writer<'_> {
             1 => format!("{open} {} {close}", parts.join(" , ")),
             _ => format!(
                 "{open}\n{}{pad}{close}",
-                parts.iter().map(|part| format!("{pad} {part},{}", self.line_end())).collect::<String>()
+                parts
+                    .iter()
+                    .map(|part| format!("{pad} {part},{}", self.line_end()))
+                    .collect::<String>()
             ),
         }
     }
@@ -65,7 +76,13 @@ impl Writer<'_> {
             }
             Value::Array(items) if self.roll(8) > 0 => {
                 let indent = indent + usize::from(self.roll(2)) * self.step;
-                let item = |item| format!("{}- {}", " ".repeat(indent), self.block(item, indent + 2).trim_start());
+                let item = |item| {
+                    format!(
+                        "{}- {}",
+                        " ".repeat(indent),
+                        self.block(item, indent + 2).trim_start()
+                    )
+                };
                 "\n".to_owned() + &items.iter().map(item).collect::<String>()
             }
             _ => format!(" {}{}", self.flow(value, indent), self.line_end()),
@@ -78,24 +95,32 @@ impl Writer<'_> {
         entries.rotate_left(turn);
         entries
             .into_iter()
-            .map(|(key, inner)| format!("{}{key}:{}", " ".repeat(indent), self.value(inner, indent)))
+            .map(|(key, inner)| {
+                format!("{}{key}:{}", " ".repeat(indent), self.value(inner, indent))
+            })
             .collect()
     }
 }
 
 fn manifest(values: [Option<&str>; 4]) -> Value {
     let [cpu, cpu_limit, memory, memory_limit] = values;
-    let sections =
-        json!({"requests": {"cpu": cpu, "memory": memory}, "limits": {"cpu": cpu_limit, "memory": memory_limit}});
+    let sections = json!({"requests": {"cpu": cpu, "memory": memory}, "limits": {"cpu": cpu_limit, "memory": memory_limit}});
     let mut block = merged(json!({}), sections);
-    block.as_object_mut().unwrap().retain(|_, section| *section != json!({}));
+    block
+        .as_object_mut()
+        .unwrap()
+        .retain(|_, section| *section != json!({}));
     let other = json!({"name": "other", "resources": {"requests": {"cpu": "7m", "memory": "7Mi"}}});
     json!({"kind": "Pod", "spec": {"containers": [{"name": "app", "resources": block, "image": "app"}, other], "hostname": "kept"}})
 }
 
-fn values(cpu: &'static str, memory: &'static str) -> impl Strategy<Value = [Option<&'static str>; 4]> {
-    any::<[bool; 4]>()
-        .prop_map(move |has| std::array::from_fn(|index| has[index].then_some(if index < 2 { cpu } else { memory })))
+fn values(
+    cpu: &'static str,
+    memory: &'static str,
+) -> impl Strategy<Value = [Option<&'static str>; 4]> {
+    any::<[bool; 4]>().prop_map(move |has| {
+        std::array::from_fn(|index| has[index].then_some(if index < 2 { cpu } else { memory }))
+    })
 }
 
 proptest! {

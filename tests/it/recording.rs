@@ -30,7 +30,10 @@ const TRUE_PEAKS: [(&str, f64); 18] = [
 /// What must hold however little of the recording is left.
 pub fn assert_safe(analysis: &Value) {
     for row in items(&analysis["containers"]) {
-        let (workload, name) = (row["workload"].as_str().unwrap(), row["container"].as_str().unwrap());
+        let (workload, name) = (
+            row["workload"].as_str().unwrap(),
+            row["container"].as_str().unwrap(),
+        );
         let (_, peak) = TRUE_PEAKS
             .iter()
             .find(|(known, _)| *known == workload || *known == format!("{workload}/{name}"))
@@ -39,14 +42,20 @@ pub fn assert_safe(analysis: &Value) {
         if number(row, "recommended.memory_limit_bytes").is_some() {
             assert_between(row, "recommended.memory_limit_bytes", *peak, f64::MAX);
         }
-        if let (true, Some(current)) =
-            (row["namespace"] == "shop" && !row["recommended"].is_null(), number(row, "current.cpu_limit_cores"))
-        {
+        if let (true, Some(current)) = (
+            row["namespace"] == "shop" && !row["recommended"].is_null(),
+            number(row, "current.cpu_limit_cores"),
+        ) {
             assert_between(row, "recommended.cpu_limit_cores", current, 2.0);
         }
     }
     for workload in ["catalog", "search"] {
-        assert_between(container(analysis, workload), "recommended.memory_request_bytes", 411.0, 500.0);
+        assert_between(
+            container(analysis, workload),
+            "recommended.memory_request_bytes",
+            411.0,
+            500.0,
+        );
     }
 }
 
@@ -55,12 +64,20 @@ pub fn assert_trouble_is_found(analysis: &Value) {
     assert_eq!(items(&analysis["containers"]).len(), 18);
     assert!(has_finding(row("checkout"), "startup-throttled"));
     assert_between(row("checkout"), "recommended.cpu_limit_cores", 0.6, 2.0);
-    assert!(has_finding(row("search"), "startup-oom") && has_finding(row("notifier"), "memory-leak"));
+    assert!(
+        has_finding(row("search"), "startup-oom") && has_finding(row("notifier"), "memory-leak")
+    );
     assert_eq!(
-        (&row("notifier")["steady"]["oom_kills"], &row("notifier")["startup"]["oom_kills"]),
+        (
+            &row("notifier")["steady"]["oom_kills"],
+            &row("notifier")["startup"]["oom_kills"]
+        ),
         (&2.into(), &0.into())
     );
-    assert!(!has_finding(row("queue-worker"), "steady-oom") && !has_finding(row("queue-worker"), "startup-oom"));
+    assert!(
+        !has_finding(row("queue-worker"), "steady-oom")
+            && !has_finding(row("queue-worker"), "startup-oom")
+    );
 }
 
 fn assert_the_whole_story(analysis: &Value) {
@@ -69,32 +86,64 @@ fn assert_the_whole_story(analysis: &Value) {
     let row = |name| container(analysis, name);
     assert_between(row("checkout"), "startup.seconds", 52.0, 70.0);
     assert_between(row("checkout"), "startup.cpu_seconds", 10.5, 12.5);
-    assert_between(row("checkout"), "recommended.cpu_request_cores", 0.017, 0.025);
+    assert_between(
+        row("checkout"),
+        "recommended.cpu_request_cores",
+        0.017,
+        0.025,
+    );
     for row in items(&analysis["containers"]) {
         let keeps_one = row["namespace"] == "shop" || row["workload"] == "postgres";
         assert!(
-            row["recommended"].is_null() || number(row, "recommended.cpu_limit_cores").is_some() == keeps_one,
+            row["recommended"].is_null()
+                || number(row, "recommended.cpu_limit_cores").is_some() == keeps_one,
             "{}",
             row["workload"]
         );
-        assert!(!has_finding(row, "startup-regression"), "{}", row["workload"]);
+        assert!(
+            !has_finding(row, "startup-regression"),
+            "{}",
+            row["workload"]
+        );
     }
     assert!(has_finding(row("postgres"), "guaranteed-kept"));
     for name in ["catalog", "search"] {
         assert_between(row(name), "recommended.memory_limit_bytes", 960.0, 1280.0);
     }
-    assert_eq!((&row("search")["startup"]["oom_kills"], &row("search")["starts"]), (&7.into(), &9.into()));
+    assert_eq!(
+        (
+            &row("search")["startup"]["oom_kills"],
+            &row("search")["starts"]
+        ),
+        (&7.into(), &9.into())
+    );
     assert_eq!(row("thumbnailer")["steady"]["oom_kills"], 3);
-    assert_between(row("api-gateway"), "recommended.memory_limit_bytes", 64.0, 128.0);
+    assert_between(
+        row("api-gateway"),
+        "recommended.memory_limit_bytes",
+        64.0,
+        128.0,
+    );
     assert_between(row("api-gateway"), "recommended.cpu_limit_cores", 1.0, 1.0);
-    assert!(has_finding(row("api"), "hpa-retune") && !has_finding(row("api-gateway"), "hpa-retune"));
+    assert!(
+        has_finding(row("api"), "hpa-retune") && !has_finding(row("api-gateway"), "hpa-retune")
+    );
     assert_between(row("payments"), "current.cpu_request_cores", 0.3, 0.3);
     assert_eq!(
         ["export", "postgres", "node-agent"].map(|name| row(name)["kind"].as_str().unwrap()),
         ["CronJob", "StatefulSet", "DaemonSet"]
     );
-    assert_eq!(["ingest/cache", "ingest/migrate"].map(|name| row(name)["role"].as_str().unwrap()), ["sidecar", "init"]);
-    assert_eq!(items(&analysis["containers"]).iter().map(|row| row["starts"].as_u64().unwrap()).sum::<u64>(), 68);
+    assert_eq!(
+        ["ingest/cache", "ingest/migrate"].map(|name| row(name)["role"].as_str().unwrap()),
+        ["sidecar", "init"]
+    );
+    assert_eq!(
+        items(&analysis["containers"])
+            .iter()
+            .map(|row| row["starts"].as_u64().unwrap())
+            .sum::<u64>(),
+        68
+    );
 }
 
 #[test]
@@ -109,7 +158,11 @@ fn prometheus_at_15_s_by_both_protocols_and_as_the_sample() {
     let server = Server::prometheus(&data, &[]);
     let sample = bootfit("analyze --sample -o json").json();
     for protocol in ["remote", "promql"] {
-        assert_eq!(server.json(&format!("analyze {RECORDING} --read {protocol}")), sample, "{protocol}");
+        assert_eq!(
+            server.json(&format!("analyze {RECORDING} --read {protocol}")),
+            sample,
+            "{protocol}"
+        );
         // A week is scanned in steps, and its empty end is trimmed.
         let week = server.json(&format!("analyze --end 1799000000 --read {protocol}"));
         assert_the_whole_story(&week);
@@ -171,7 +224,11 @@ fn doctor_measures_the_server() {
     let found = server.json(&format!("doctor {RECORDING}"));
     assert_between(&found, "spacing_seconds", 50.0, 70.0);
     assert_eq!(
-        (&found["remote_read"], &found["retention"], &found["namespaces"]),
+        (
+            &found["remote_read"],
+            &found["retention"],
+            &found["namespaces"]
+        ),
         (&true.into(), &"100y".into(), &3.into())
     );
     let missing: Vec<_> = items(&found["signals"])
@@ -179,10 +236,29 @@ fn doctor_measures_the_server() {
         .filter(|signal| signal["present"] == false)
         .map(|signal| &signal["metric"])
         .collect();
-    assert!(missing.contains(&&"jvm_memory_used_bytes".into()) && !missing.contains(&&"kube_pod_owner".into()));
+    assert!(
+        missing.contains(&&"jvm_memory_used_bytes".into())
+            && !missing.contains(&&"kube_pod_owner".into())
+    );
 
-    let empty = bootfit(&format!("doctor --prometheus {} --end 1700000000", server.url()));
-    assert!(empty.status == 3 && empty.stdout.contains("MISSING") && empty.stderr.contains("check --end"), "{empty:?}");
-    bootfit(&format!("analyze --prometheus {} --end 1700000000", server.url())).fails(3, "check --end and --window");
-    bootfit(&format!("analyze --prometheus {} {RECORDING} -n shp", server.url())).fails(3, "did you mean shop?");
+    let empty = bootfit(&format!(
+        "doctor --prometheus {} --end 1700000000",
+        server.url()
+    ));
+    assert!(
+        empty.status == 3
+            && empty.stdout.contains("MISSING")
+            && empty.stderr.contains("check --end"),
+        "{empty:?}"
+    );
+    bootfit(&format!(
+        "analyze --prometheus {} --end 1700000000",
+        server.url()
+    ))
+    .fails(3, "check --end and --window");
+    bootfit(&format!(
+        "analyze --prometheus {} {RECORDING} -n shp",
+        server.url()
+    ))
+    .fails(3, "did you mean shop?");
 }

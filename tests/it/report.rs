@@ -7,11 +7,18 @@ use crate::support::servers::{Data, FLEET_END, Server};
 use crate::support::*;
 
 fn namespace<'a>(report: &'a Value, name: &str) -> &'a Value {
-    items(&report["namespaces"]).iter().find(|row| row["namespace"] == name).unwrap()
+    items(&report["namespaces"])
+        .iter()
+        .find(|row| row["namespace"] == name)
+        .unwrap()
 }
 
 fn summary(row: &Value) -> String {
-    items(&row["summary"]).iter().map(|sentence| sentence.as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    items(&row["summary"])
+        .iter()
+        .map(|sentence| sentence.as_str().unwrap())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 #[test]
@@ -19,19 +26,28 @@ fn shop_is_over_requested_with_throttled_boots() {
     let report = bootfit("report --sample -o json").json();
     let shop = namespace(&report, "shop");
     assert_eq!(
-        (shop["verdict"].as_str(), &shop["previous"], &shop["monthly_saving"]),
+        (
+            shop["verdict"].as_str(),
+            &shop["previous"],
+            &shop["monthly_saving"]
+        ),
         (Some("over-requested"), &Value::Null, &Value::Null)
     );
     assert!(number(shop, "young_throttled_ratio") > number(shop, "old_throttled_ratio"));
     assert_eq!(shop["throttled_boots"][0], "checkout");
-    assert!(["catalog", "api-gateway"].iter().all(|name| items(&shop["over_requested_by"]).contains(&(*name).into())));
+    assert!(
+        ["catalog", "api-gateway"]
+            .iter()
+            .all(|name| items(&shop["over_requested_by"]).contains(&(*name).into()))
+    );
     assert!(
         number(shop, "advised_memory_ratio") < Some(1.5)
             && number(shop, "memory_excess.sized_for_boot") > Some(500.0 * MI)
     );
     assert_eq!(report["restart_most"][0]["workload"], "search");
     assert_eq!(
-        ["3", "10", "over-requested"].map(|limit| bootfit(&format!("report --sample --fail-on {limit}")).status),
+        ["3", "10", "over-requested"]
+            .map(|limit| bootfit(&format!("report --sample --fail-on {limit}")).status),
         [1, 0, 1]
     );
 }
@@ -42,16 +58,28 @@ fn a_partly_covered_window_before_is_shown_as_such() {
     let shop = namespace(&report, "shop");
     assert_between(shop, "previous.coverage", 0.25, 0.4);
     assert_between(shop, "previous.memory_ratio", 2.0, 5.0);
-    assert!(summary(shop).contains("of which only 3"), "{}", summary(shop));
+    assert!(
+        summary(shop).contains("of which only 3"),
+        "{}",
+        summary(shop)
+    );
 }
 
 #[test]
 fn no_usage_or_no_requests_gets_words() {
-    for (spec, cores, verdict) in [("- - - -", 0.1, "no-requests"), ("1 - 100Mi -", 0.0, "no-usage")] {
-        let folder = saved(shard(&[scenario(spec, [run(0.0, &[(3600.0, cores, 100.0)])])], Default::default()));
+    for (spec, cores, verdict) in [
+        ("- - - -", 0.1, "no-requests"),
+        ("1 - 100Mi -", 0.0, "no-usage"),
+    ] {
+        let folder = saved(shard(
+            &[scenario(spec, [run(0.0, &[(3600.0, cores, 100.0)])])],
+            Default::default(),
+        ));
         let row = &bootfit_in(&folder, "report --from data -o json").json()["namespaces"][0];
         assert!(
-            row["verdict"] == verdict && row["cpu_ratio"].is_null() && summary(row).contains("so there is no ratio"),
+            row["verdict"] == verdict
+                && row["cpu_ratio"].is_null()
+                && summary(row).contains("so there is no ratio"),
             "{row}"
         );
         for format in ["table", "csv", "openmetrics"] {
@@ -94,7 +122,10 @@ fn history_and_prices() {
 
 #[test]
 fn a_namespaces_name_stays_text_in_every_format() {
-    let mut odd = shard(&[scenario("1 - 1Gi 1Gi", [run(0.0, &[(3600.0, 0.1, 100.0)])])], Default::default());
+    let mut odd = shard(
+        &[scenario("1 - 1Gi 1Gi", [run(0.0, &[(3600.0, 0.1, 100.0)])])],
+        Default::default(),
+    );
     odd.namespace.name = "=cmd\"<img>\n|".into();
     let folder = saved(odd);
     for (format, spelling) in [
@@ -104,7 +135,10 @@ fn a_namespaces_name_stays_text_in_every_format() {
         ("html", "&lt;img&gt;"),
     ] {
         let text = bootfit_in(&folder, &format!("report --from data -o {format}")).ok();
-        assert!(text.contains(spelling) && (!spelling.contains('&') || !text.contains("<img>")), "{format}");
+        assert!(
+            text.contains(spelling) && (!spelling.contains('&') || !text.contains("<img>")),
+            "{format}"
+        );
     }
 }
 
@@ -121,21 +155,29 @@ fn both_weeks_ratios_are_within_5_percent_of_promql() {
     let mut worst = 0.0f64;
     for (week, path) in [(0, ""), (1, "previous.")] {
         for (resource, used) in ["cpu", "memory"].into_iter().zip(used) {
-            let summed = |series: &str| format!("sum_over_time(sum by (namespace) ({series})[7d:2m])");
+            let summed =
+                |series: &str| format!("sum_over_time(sum by (namespace) ({series})[7d:2m])");
             let query = format!(
                 "{} / {}",
-                summed(&format!("kube_pod_container_resource_requests{{resource=\"{resource}\"}}")),
+                summed(&format!(
+                    "kube_pod_container_resource_requests{{resource=\"{resource}\"}}"
+                )),
                 summed(used)
             );
             let direct = server.query(&query, FLEET_END - week * 7 * 86400);
-            assert_eq!(items(&direct["data"]["result"]).len(), items(&report["namespaces"]).len());
+            assert_eq!(
+                items(&direct["data"]["result"]).len(),
+                items(&report["namespaces"]).len()
+            );
             for row in items(&direct["data"]["result"]) {
                 let ours = number(
                     namespace(&report, row["metric"]["namespace"].as_str().unwrap()),
                     &format!("{path}{resource}_ratio"),
                 )
                 .unwrap();
-                worst = worst.max((ours / row["value"][1].as_str().unwrap().parse::<f64>().unwrap() - 1.0).abs());
+                worst = worst.max(
+                    (ours / row["value"][1].as_str().unwrap().parse::<f64>().unwrap() - 1.0).abs(),
+                );
             }
         }
     }
@@ -158,6 +200,12 @@ fn a_browser_sorts_searches_and_drills_down() {
     for command in ["analyze", "report"] {
         let folder = tempfile::tempdir().unwrap();
         bootfit_in(&folder, &format!("{command} --sample --out .")).ok();
-        shell(&folder, &format!("node {} index.html", repository("tests/browser/drive.js").display()));
+        shell(
+            &folder,
+            &format!(
+                "node {} index.html",
+                repository("tests/browser/drive.js").display()
+            ),
+        );
     }
 }

@@ -15,11 +15,17 @@ pub fn spiky(current: &str) -> Value {
         "cpu_request_cores": 0.8, "memory_request_bytes": 1000 << 20, "steady_cpu_request_cores": 0.05,
         "seconds": 40.0, "seconds_after_ready": 15.0, "saved_cpu_cores": 0.75, "saved_memory_bytes": 600 << 20,
     });
-    merged(advice("Deployment shop/web/app", current, STEADY), json!({"two_phase": size}))
+    merged(
+        advice("Deployment shop/web/app", current, STEADY),
+        json!({"two_phase": size}),
+    )
 }
 
 fn patched(mode: &str, beside: &str) -> (Tree, Value) {
-    let tree = Tree::of([("web.yaml", format!("{}{beside}", deployment("web", NOW, "")).as_str())]);
+    let tree = Tree::of([(
+        "web.yaml",
+        format!("{}{beside}", deployment("web", NOW, "")).as_str(),
+    )]);
     let report = tree.apply(&[spiky(NOW)], &format!("tree --two-phase {mode}"));
     (tree, report)
 }
@@ -42,7 +48,10 @@ fn a_vpa_adds_the_difference_and_counts_from_ready() {
     let own = "---\n{apiVersion: autoscaling.k8s.io/v1, kind: VerticalPodAutoscaler, metadata: {name: mine}, spec: {targetRef: {kind: Deployment, name: web}}}\n";
     let objects = patched("vpa", own).0.objects("web.yaml");
     assert_eq!(
-        (objects.len(), &objects[1]["spec"]["resourcePolicy"]["containerPolicies"][0]["startupBoost"]),
+        (
+            objects.len(),
+            &objects[1]["spec"]["resourcePolicy"]["containerPolicies"][0]["startupBoost"]
+        ),
         (2, &boost)
     );
 }
@@ -69,13 +78,24 @@ fn the_controllers_template_starts_large_and_does_not_flip_back() {
     let (tree, report) = patched("controller", scaler);
     let objects = tree.objects("web.yaml");
     let template = &objects[0]["spec"]["template"];
-    assert_eq!(resources_of(&objects, "app"), resources("800m - 1000Mi 1200Mi"));
+    assert_eq!(
+        resources_of(&objects, "app"),
+        resources("800m - 1000Mi 1200Mi")
+    );
     assert_eq!(template["metadata"]["labels"]["bootfit/two-phase"], "true");
-    let schedule =
-        Schedule::parse(template["metadata"]["annotations"]["two-phase.bootfit/app"].as_str().unwrap()).unwrap();
+    let schedule = Schedule::parse(
+        template["metadata"]["annotations"]["two-phase.bootfit/app"]
+            .as_str()
+            .unwrap(),
+    )
+    .unwrap();
     assert_eq!(
         schedule,
-        Schedule { settle: 40.0, requests: [Some((0.8, 0.05)), Some((1000.0 * MI, 400.0 * MI))], cpu_peak: None }
+        Schedule {
+            settle: 40.0,
+            requests: [Some((0.8, 0.05)), Some((1000.0 * MI, 400.0 * MI))],
+            cpu_peak: None
+        }
     );
     assert_eq!(
         template["spec"]["containers"][0]["resizePolicy"][1],
@@ -100,8 +120,18 @@ fn the_controllers_template_starts_large_and_does_not_flip_back() {
 #[test]
 fn only_a_spike_that_is_worth_it_is_offered() {
     let analysis = bootfit("analyze --sample -o json").json();
-    assert_between(container(&analysis, "reports"), "two_phase.cpu_request_cores", 0.6, 1.0);
-    assert_between(container(&analysis, "reports"), "two_phase.seconds", 10.0, 35.0);
+    assert_between(
+        container(&analysis, "reports"),
+        "two_phase.cpu_request_cores",
+        0.6,
+        1.0,
+    );
+    assert_between(
+        container(&analysis, "reports"),
+        "two_phase.seconds",
+        10.0,
+        35.0,
+    );
     assert!(
         ["api-gateway", "export", "ingest/migrate"]
             .iter()
@@ -113,11 +143,17 @@ fn only_a_spike_that_is_worth_it_is_offered() {
 fn a_resource_that_needs_a_restart_to_resize_gets_one_size() {
     for (resource, expected) in [("memory", "800m - 400Mi 1200Mi"), ("cpu", STEADY)] {
         let policy = json!([{"resourceName": resource, "restartPolicy": "RestartContainer"}]);
-        let tree = Tree::of([("web.yaml", deployment("web", NOW, &format!("resizePolicy: {policy}")).as_str())]);
+        let tree = Tree::of([(
+            "web.yaml",
+            deployment("web", NOW, &format!("resizePolicy: {policy}")).as_str(),
+        )]);
         tree.apply(&[spiky(NOW)], "tree --two-phase controller");
         let objects = tree.objects("web.yaml");
         assert_eq!(resources_of(&objects, "app"), resources(expected));
-        assert_eq!(objects[0]["spec"]["template"]["spec"]["containers"][0]["resizePolicy"], policy);
+        assert_eq!(
+            objects[0]["spec"]["template"]["spec"]["containers"][0]["resizePolicy"],
+            policy
+        );
     }
 }
 
@@ -125,12 +161,21 @@ fn a_resource_that_needs_a_restart_to_resize_gets_one_size() {
 fn startup_sizes_never_count_on_reductions_that_have_not_happened() {
     for confidence in ["low", "medium"] {
         let tree = Tree::copy_of(&repository("sample-data/manifests"));
-        let ran =
-            tree.run(&format!("patch tree --sample --two-phase controller --write --min-confidence {confidence}"));
-        assert!(ran.status == 0 && ran.stderr.contains("shop/payments/tomcat: held back: no startup size"), "{ran:?}");
+        let ran = tree.run(&format!(
+            "patch tree --sample --two-phase controller --write --min-confidence {confidence}"
+        ));
+        assert!(
+            ran.status == 0
+                && ran
+                    .stderr
+                    .contains("shop/payments/tomcat: held back: no startup size"),
+            "{ran:?}"
+        );
         let audit = tree.run("audit tree -o json").json();
         assert!(
-            items(&audit["headroom"]).iter().all(|row| number(row, "rollout_peak") <= number(row, "hard")),
+            items(&audit["headroom"])
+                .iter()
+                .all(|row| number(row, "rollout_peak") <= number(row, "hard")),
             "{}",
             audit["headroom"]
         );
@@ -140,15 +185,30 @@ fn startup_sizes_never_count_on_reductions_that_have_not_happened() {
 #[test]
 fn an_autoscalers_target_follows_what_shrunk_pods_hold() {
     let scaler = "{kind: HorizontalPodAutoscaler, apiVersion: autoscaling/v1, metadata: {name: web}, spec: {scaleTargetRef: {name: web}, targetCPUUtilizationPercentage: 300}}";
-    let tree = Tree::of([("web.yaml", deployment("web", NOW, "").as_str()), ("hpa.yaml", scaler)]);
-    tree.apply(&[merged(spiky(NOW), json!({"resized": resources("25m - 400Mi 2Gi")}))], "tree");
-    assert_eq!(tree.objects("hpa.yaml")[0]["spec"]["targetCPUUtilizationPercentage"], 150);
+    let tree = Tree::of([
+        ("web.yaml", deployment("web", NOW, "").as_str()),
+        ("hpa.yaml", scaler),
+    ]);
+    tree.apply(
+        &[merged(
+            spiky(NOW),
+            json!({"resized": resources("25m - 400Mi 2Gi")}),
+        )],
+        "tree",
+    );
+    assert_eq!(
+        tree.objects("hpa.yaml")[0]["spec"]["targetCPUUtilizationPercentage"],
+        150
+    );
 }
 
 #[test]
 fn a_pod_that_is_still_booting_does_not_hide_that_its_kind_is_shrunk() {
     let (large, small) = ("1 1 1Gi 1Gi", "200m 200m 1Gi 1Gi");
-    let runs = [run(0.0, &[(30.0, 0.9, 100.0), (7200.0, 0.1, 100.0)]), run(7190.0, &[(15.0, 0.9, 100.0)])];
+    let runs = [
+        run(0.0, &[(30.0, 0.9, 100.0), (7200.0, 0.1, 100.0)]),
+        run(7190.0, &[(15.0, 0.9, 100.0)]),
+    ];
     let mut data = shard(&[scenario(large, runs)], Default::default());
     let specs = &mut data.workloads[0].pods[0].containers[0].specs;
     specs.push((specs[0].0 + 40.0, resources(small)));

@@ -26,10 +26,29 @@ enum Spelling {
 }
 
 impl Target {
-    fn at(object: usize, value: &Value, path: Path, resource: &str, container: &Value) -> Option<Self> {
-        let (percent, spelling) =
-            (amount(path.of(value)).ok()??, if path.of(value).is_string() { Spelling::Text } else { Spelling::Number });
-        Some(Self { object, resource: Resource::named(resource)?, container: text(container), percent, path, spelling })
+    fn at(
+        object: usize,
+        value: &Value,
+        path: Path,
+        resource: &str,
+        container: &Value,
+    ) -> Option<Self> {
+        let (percent, spelling) = (
+            amount(path.of(value)).ok()??,
+            if path.of(value).is_string() {
+                Spelling::Text
+            } else {
+                Spelling::Number
+            },
+        );
+        Some(Self {
+            object,
+            resource: Resource::named(resource)?,
+            container: text(container),
+            percent,
+            path,
+            spelling,
+        })
     }
 
     /// Those of a HorizontalPodAutoscaler of any version, or of a KEDA ScaledObject.
@@ -38,13 +57,18 @@ impl Target {
             list(&value["spec"][key])
                 .iter()
                 .enumerate()
-                .map(move |(index, item)| (Path::dotted("spec").key(key).then(Step::Index(index)), item))
+                .map(move |(index, item)| {
+                    (Path::dotted("spec").key(key).then(Step::Index(index)), item)
+                })
         };
         let mut targets = Vec::new();
         for (path, metric) in each("metrics") {
             for (source, key) in ["resource", "containerResource"]
                 .into_iter()
-                .flat_map(|source| ["target.averageUtilization", "targetAverageUtilization"].map(|key| (source, key)))
+                .flat_map(|source| {
+                    ["target.averageUtilization", "targetAverageUtilization"]
+                        .map(|key| (source, key))
+                })
             {
                 targets.extend(Self::at(
                     object,
@@ -66,26 +90,42 @@ impl Target {
                 &trigger["metadata"]["containerName"],
             ));
         }
-        if value["kind"] == "HorizontalPodAutoscaler" && list(&value["spec"]["metrics"]).is_empty() {
+        if value["kind"] == "HorizontalPodAutoscaler" && list(&value["spec"]["metrics"]).is_empty()
+        {
             let first_version = Path::dotted("spec.targetCPUUtilizationPercentage");
             let (path, spelling) = if value["apiVersion"] == "autoscaling/v1" {
                 (first_version.clone(), Spelling::Number)
             } else {
                 (Path::dotted("spec.metrics"), Spelling::Implied)
             };
-            let implied =
-                Self { object, resource: Resource::Cpu, container: None, percent: DEFAULT_CPU_PERCENT, path, spelling };
-            targets.push(Self::at(object, value, first_version, "cpu", &Value::Null).unwrap_or(implied));
+            let implied = Self {
+                object,
+                resource: Resource::Cpu,
+                container: None,
+                percent: DEFAULT_CPU_PERCENT,
+                path,
+                spelling,
+            };
+            targets.push(
+                Self::at(object, value, first_version, "cpu", &Value::Null).unwrap_or(implied),
+            );
         }
         targets
     }
 
     /// Those beside a `resources` block in Helm values, as `helm create` and Bitnami's charts spell them.
     /// A target that the values turn on but leave to the chart is `Err` with its resource.
-    pub fn of_values(object: usize, value: &Value, block: &Path, defaults: &Value) -> Vec<Result<Self, Resource>> {
+    pub fn of_values(
+        object: usize,
+        value: &Value,
+        block: &Path,
+        defaults: &Value,
+    ) -> Vec<Result<Self, Resource>> {
         let path = block.parent().key("autoscaling");
         let setting = |key: &str| {
-            Some(&path.of(value)[key]).filter(|own| !own.is_null()).unwrap_or(&defaults["autoscaling"][key])
+            Some(&path.of(value)[key])
+                .filter(|own| !own.is_null())
+                .unwrap_or(&defaults["autoscaling"][key])
         };
         if *setting("enabled") != true {
             return Vec::new();
@@ -107,7 +147,11 @@ impl Target {
             }))
         };
         let found: Vec<_> = keys.into_iter().filter_map(target).collect();
-        if found.is_empty() { vec![Err(Resource::Cpu)] } else { found }
+        if found.is_empty() {
+            vec![Err(Resource::Cpu)]
+        } else {
+            found
+        }
     }
 
     pub fn change(&self, percent: f64) -> Change {

@@ -42,17 +42,33 @@ impl Situation<'_> {
 
     /// For an autoscaler in the tree, which the metrics may not have shown.
     pub fn keep_reachable(&mut self, resource: Resource, percent: f64, requests: f64) {
-        let least =
-            Some(hpa::least_limit(resource, percent, requests, self.effective(&self.written, resource.limit())));
+        let least = Some(hpa::least_limit(
+            resource,
+            percent,
+            requests,
+            self.effective(&self.written, resource.limit()),
+        ));
         let was_guaranteed = self.wanted.is_guaranteed();
         if self.wanted[resource.limit()].is_some_and(|limit| Some(limit) < least) {
             self.wanted[resource.limit()] = least;
-            self.wanted[resource.request()] = if was_guaranteed { least } else { self.wanted[resource.request()] };
+            self.wanted[resource.request()] = if was_guaranteed {
+                least
+            } else {
+                self.wanted[resource.request()]
+            };
         }
     }
 
-    pub fn decide(&self, options: &Options, constraints: &Constraints, policy_is_whole: bool) -> Decision {
-        let mut decision = Decision { to: self.written, ..Decision::default() };
+    pub fn decide(
+        &self,
+        options: &Options,
+        constraints: &Constraints,
+        policy_is_whole: bool,
+    ) -> Decision {
+        let mut decision = Decision {
+            to: self.written,
+            ..Decision::default()
+        };
         for field in Field::ALL {
             let (value, reason) = self.value(field, options, constraints, policy_is_whole);
             decision.to[field] = value;
@@ -79,17 +95,26 @@ impl Situation<'_> {
         constraints: &Constraints,
         policy_is_whole: bool,
     ) -> (Option<f64>, Option<String>) {
-        let (advice, written, now) = (self.advice, self.written[field], self.effective(&self.written, field));
+        let (advice, written, now) = (
+            self.advice,
+            self.written[field],
+            self.effective(&self.written, field),
+        );
         let stay = |reason: &str| (written, Some(reason.to_owned()));
-        let doubt = (advice.confidence < options.min_confidence)
-            .then(|| format!("confidence is {} (see --min-confidence)", word(&advice.confidence)));
+        let doubt = (advice.confidence < options.min_confidence).then(|| {
+            format!(
+                "confidence is {} (see --min-confidence)",
+                word(&advice.confidence)
+            )
+        });
         let (mut wanted, mut note) = (self.wanted[field], None);
         if field == Field::CpuLimit && wanted.is_none() && written.is_some() {
             note = match constraints.cpu_limit_reasons.first() {
                 Some(reason) => Some(reason.clone()),
-                None if !options.remove_cpu_limits && !policy_is_whole => {
-                    Some("metrics cannot show admission rules (pass --live or --remove-cpu-limits)".to_owned())
-                }
+                None if !options.remove_cpu_limits && !policy_is_whole => Some(
+                    "metrics cannot show admission rules (pass --live or --remove-cpu-limits)"
+                        .to_owned(),
+                ),
                 None => doubt.clone().or(self.removal_obstacle.map(str::to_owned)),
             };
             if note.is_none() {
@@ -98,7 +123,11 @@ impl Situation<'_> {
             let raised = cpu::forced_limit(advice, options.settings.of(advice)).0;
             wanted = raised
                 .filter(|raised| {
-                    advice.current.cpu_limit_cores.is_some_and(|current| *raised > current) && Some(*raised) > written
+                    advice
+                        .current
+                        .cpu_limit_cores
+                        .is_some_and(|current| *raised > current)
+                        && Some(*raised) > written
                 })
                 .or(written);
         }
@@ -114,11 +143,12 @@ impl Situation<'_> {
         let is_raise = now.map_or(!field.is_limit(), |now| wanted > now);
         // Only advice with an image comes from pods. cAdvisor rounds their limits down to whole pages.
         let measured = advice.current[field].filter(|_| advice.image.is_some());
-        let was_raised_since = written.zip(measured).is_some_and(|(written, had)| written > 1.01 * had);
-        let frozen = self
-            .frozen
-            .iter()
-            .find(|(resource, _)| *resource == field.resource() && (!field.is_limit() || self.written.is_guaranteed()));
+        let was_raised_since = written
+            .zip(measured)
+            .is_some_and(|(written, had)| written > 1.01 * had);
+        let frozen = self.frozen.iter().find(|(resource, _)| {
+            *resource == field.resource() && (!field.is_limit() || self.written.is_guaranteed())
+        });
         match (frozen, &doubt) {
             _ if Some(wanted) == written => (written, note),
             (Some((_, reason)), _) => stay(reason),
@@ -134,9 +164,9 @@ impl Situation<'_> {
             }
             (_, Some(_)) if Some(wanted) == now => (written, None),
             (_, Some(doubt)) if !is_raise => stay(doubt),
-            _ if !is_raise && was_raised_since => {
-                stay("the manifest asks for more than the measured pods had, so the advice is older than it")
-            }
+            _ if !is_raise && was_raised_since => stay(
+                "the manifest asks for more than the measured pods had, so the advice is older than it",
+            ),
             _ if field == Field::MemoryLimit && !is_raise => self.within_heap(wanted, now),
             _ => (Some(wanted), note),
         }
@@ -144,17 +174,19 @@ impl Situation<'_> {
 
     /// A JVM's limit comes down only as far as its heap allows.
     fn within_heap(&self, wanted: f64, now: Option<f64>) -> (Option<f64>, Option<String>) {
-        let Some(options) = self.jvm else { return (Some(wanted), None) };
+        let Some(options) = self.jvm else {
+            return (Some(wanted), None);
+        };
         let floor = match options.max_heap.filter(|_| !options.is_partial) {
             Some(heap) => Some(jvm::limit_for_heap(self.advice, heap)),
             None if options.is_partial || now.is_none() => None,
-            None => jvm::enough_heap(self.advice, 1.2).map(|heap| heap.max(options.initial_heap.unwrap_or(0.0))).map(
-                |heap| {
+            None => jvm::enough_heap(self.advice, 1.2)
+                .map(|heap| heap.max(options.initial_heap.unwrap_or(0.0)))
+                .map(|heap| {
                     Resource::Memory
                         .round_up(heap / options.max_share.unwrap_or(jvm::DEFAULT_HEAP_SHARE))
                         .max(jvm::limit_for_heap(self.advice, heap))
-                },
-            ),
+                }),
         };
         match floor {
             Some(floor) if floor <= wanted => (Some(wanted), None),
@@ -185,7 +217,9 @@ impl Situation<'_> {
             if to[limit] != self.written[limit] {
                 to[request] = to[request].or(self.effective(&self.written, request));
             }
-            if to[limit].is_some_and(|limit| Some(limit) < to[request]) && to[limit] < self.written[limit] {
+            if to[limit].is_some_and(|limit| Some(limit) < to[request])
+                && to[limit] < self.written[limit]
+            {
                 to[limit] = to[request];
             }
             if stays_guaranteed && to[request].is_some() {
@@ -193,29 +227,43 @@ impl Situation<'_> {
                 (to[request], to[limit]) = (both, both);
             }
         }
-        let mut fitted = Advice { current: self.written, recommended: Some(*to), ..Advice::default() };
+        let mut fitted = Advice {
+            current: self.written,
+            recommended: Some(*to),
+            ..Advice::default()
+        };
         admissible::fit(&mut fitted, constraints, stays_guaranteed);
         *to = fitted.outcome();
     }
 
     fn is_worth_it(&self, to: &Resources, threshold: f64) -> bool {
-        let was_killed = self.advice.has(FindingId::StartupOom) || self.advice.has(FindingId::SteadyOom);
-        Field::ALL.into_iter().filter(|field| to[*field] != self.written[*field]).any(|field| {
-            match (self.effective(&self.written, field), to[field]) {
-                (Some(old), Some(new)) => {
-                    differs(field.resource(), old, new, threshold)
-                        || (was_killed && field == Field::MemoryLimit && new > old)
-                }
-                _ => true,
-            }
-        })
+        let was_killed =
+            self.advice.has(FindingId::StartupOom) || self.advice.has(FindingId::SteadyOom);
+        Field::ALL
+            .into_iter()
+            .filter(|field| to[*field] != self.written[*field])
+            .any(
+                |field| match (self.effective(&self.written, field), to[field]) {
+                    (Some(old), Some(new)) => {
+                        differs(field.resource(), old, new, threshold)
+                            || (was_killed && field == Field::MemoryLimit && new > old)
+                    }
+                    _ => true,
+                },
+            )
     }
 
     /// What the change calls for in the rest of the manifest. `boot` is what the container starts with.
     pub fn check(&self, boot: &Resources) -> Vec<Finding> {
         let mut findings = Vec::new();
-        let work = self.advice.startup.and_then(|startup| startup.cpu_seconds).filter(|_| !self.advice.one_phase);
-        if let (Some(probe), Some(work), Some(request)) = (&self.probe, work, boot.cpu_request_cores) {
+        let work = self
+            .advice
+            .startup
+            .and_then(|startup| startup.cpu_seconds)
+            .filter(|_| !self.advice.one_phase);
+        if let (Some(probe), Some(work), Some(request)) =
+            (&self.probe, work, boot.cpu_request_cores)
+        {
             let seconds = work / request;
             let message = format!(
                 "On a full node the boot gets only its request: {work:.1} CPU-seconds ÷ {} is {}, and the {} allows {}. {}",
@@ -226,17 +274,25 @@ impl Situation<'_> {
                 probe.remedy(seconds)
             );
             findings.extend(
-                (seconds > probe.budget()).then(|| FindingId::StartupProbeTight.with(Severity::Warning, message)),
+                (seconds > probe.budget())
+                    .then(|| FindingId::StartupProbeTight.with(Severity::Warning, message)),
             );
         }
-        let Some(options) = self.jvm else { return findings };
-        if let (Some(old), None, false) =
-            (self.written.cpu_limit_cores, boot.cpu_limit_cores, options.sets_processor_count)
-        {
+        let Some(options) = self.jvm else {
+            return findings;
+        };
+        if let (Some(old), None, false) = (
+            self.written.cpu_limit_cores,
+            boot.cpu_limit_cores,
+            options.sets_processor_count,
+        ) {
             findings.push(jvm::needs_processor_count(old));
         }
         if let Some(limit) = boot.memory_limit_bytes.filter(|_| !options.is_partial) {
-            match options.max_heap.or(options.max_share.map(|share| share * limit)) {
+            match options
+                .max_heap
+                .or(options.max_share.map(|share| share * limit))
+            {
                 Some(heap) => findings.extend(jvm::heap_exceeds_limit(self.advice, heap, limit)),
                 None => findings.push(jvm::heap_is_implicit(limit)),
             }
@@ -247,6 +303,10 @@ impl Situation<'_> {
 
 /// Whether a change passes the threshold. At zero, any does.
 pub fn differs(resource: Resource, old: f64, new: f64, threshold: f64) -> bool {
-    let smallest = if threshold > 0.0 { SMALLEST_CHANGE[resource as usize] } else { 0.0 };
+    let smallest = if threshold > 0.0 {
+        SMALLEST_CHANGE[resource as usize]
+    } else {
+        0.0
+    };
     new != old && (new - old).abs() + 1e-9 >= (threshold * old).max(smallest)
 }

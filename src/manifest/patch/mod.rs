@@ -107,7 +107,14 @@ pub struct Problem {
 
 impl Subject {
     fn new(advice: &Advice) -> Self {
-        let Advice { cluster, namespace, kind, workload, container, .. } = advice;
+        let Advice {
+            cluster,
+            namespace,
+            kind,
+            workload,
+            container,
+            ..
+        } = advice;
         Self {
             cluster: cluster.clone(),
             namespace: namespace.clone(),
@@ -151,8 +158,19 @@ impl Outcome {
 }
 
 impl Skipped {
-    fn new(advice: &Advice, reason: impl Into<String>, location: Option<Location>, refused: bool) -> Self {
-        Self { subject: Subject::new(advice), location, reason: reason.into(), refused, mapping: None }
+    fn new(
+        advice: &Advice,
+        reason: impl Into<String>,
+        location: Option<Location>,
+        refused: bool,
+    ) -> Self {
+        Self {
+            subject: Subject::new(advice),
+            location,
+            reason: reason.into(),
+            refused,
+            mapping: None,
+        }
     }
 }
 
@@ -170,10 +188,20 @@ impl Plan {
 
 /// The files under the given paths that do not parse, templates aside.
 pub fn problems(workspace: &Workspace) -> impl Iterator<Item = (usize, Problem)> {
-    let files = workspace.files.iter().enumerate().filter(|(_, file)| file.under.is_some() && !file.is_template());
+    let files = workspace
+        .files
+        .iter()
+        .enumerate()
+        .filter(|(_, file)| file.under.is_some() && !file.is_template());
     files.filter_map(|(index, file)| {
         file.refusal.as_ref().map(|refusal| {
-            (index, Problem { location: workspace.locate_line(index, refusal.line), reason: refusal.reason.clone() })
+            (
+                index,
+                Problem {
+                    location: workspace.locate_line(index, refusal.line),
+                    reason: refusal.reason.clone(),
+                },
+            )
         })
     })
 }
@@ -185,10 +213,15 @@ fn patchable<'a>(advised: &'a [Advice], settings: &Settings, plan: &mut Plan) ->
             None => Some("there is no advice for it"),
             Some(_) => None,
         };
-        plan.skipped.extend(reason.map(|reason| Skipped::new(advice, reason, None, false)));
+        plan.skipped
+            .extend(reason.map(|reason| Skipped::new(advice, reason, None, false)));
         reason.is_none()
     };
-    advised.iter().filter(|advice| advice.status != Status::Deleted).filter(is_usable).collect()
+    advised
+        .iter()
+        .filter(|advice| advice.status != Status::Deleted)
+        .filter(is_usable)
+        .collect()
 }
 
 /// A workload's containers, and the places found for some of them.
@@ -202,7 +235,10 @@ pub fn plan(
     policy_of: &dyn Fn(&str) -> Policy,
 ) -> Plan {
     let (unreadable, problems): (Vec<usize>, Vec<Problem>) = problems(workspace).unzip();
-    let mut plan = Plan { problems, ..Plan::default() };
+    let mut plan = Plan {
+        problems,
+        ..Plan::default()
+    };
     let located = locate_all(workspace, index, advised, options, &unreadable, &mut plan);
     let mut policies: HashMap<&str, Policy> = HashMap::new();
     // A file that cannot take its edits drops every workload that touches it, and the rest are planned again.
@@ -210,32 +246,54 @@ pub fn plan(
     let (mark, skipped, objects) = (
         workspace.mark(),
         plan.skipped.len(),
-        index.objects.iter().map(|object| object.layers.clone()).collect::<Vec<_>>(),
+        index
+            .objects
+            .iter()
+            .map(|object| object.layers.clone())
+            .collect::<Vec<_>>(),
     );
     loop {
         for (siblings, slots) in &located {
-            let policy = policies.entry(&siblings[0].namespace).or_insert_with(|| policy_of(&siblings[0].namespace));
+            let policy = policies
+                .entry(&siblings[0].namespace)
+                .or_insert_with(|| policy_of(&siblings[0].namespace));
             let before = workspace.mark();
-            let outcomes = workload::Job { options, policy, siblings, slots }.run(workspace, index);
+            let outcomes = workload::Job {
+                options,
+                policy,
+                siblings,
+                slots,
+            }
+            .run(workspace, index);
             match outcomes.and_then(|outcomes| {
-                workspace.touched_since(before).find_map(|file| refused.get(&file).cloned()).map_or(Ok(outcomes), Err)
+                workspace
+                    .touched_since(before)
+                    .find_map(|file| refused.get(&file).cloned())
+                    .map_or(Ok(outcomes), Err)
             }) {
                 Ok(outcomes) => plan.record(outcomes),
                 Err(Obstacle { location, reason }) => {
                     workspace.undo(before);
-                    plan.skipped.extend(
-                        slots.iter().map(|(advice, _)| Skipped::new(advice, &reason, Some(location.clone()), true)),
-                    );
+                    plan.skipped.extend(slots.iter().map(|(advice, _)| {
+                        Skipped::new(advice, &reason, Some(location.clone()), true)
+                    }));
                 }
             }
         }
         match workspace.edits() {
             Ok(edits) => return Plan { edits, ..plan },
-            Err(failures) => refused
-                .extend(failures.into_iter().map(|(file, location, reason)| (file, Obstacle { location, reason }))),
+            Err(failures) => refused.extend(
+                failures
+                    .into_iter()
+                    .map(|(file, location, reason)| (file, Obstacle { location, reason })),
+            ),
         }
         workspace.undo(mark);
-        index.objects.iter_mut().zip(&objects).for_each(|(object, layers)| object.layers.clone_from(layers));
+        index
+            .objects
+            .iter_mut()
+            .zip(&objects)
+            .for_each(|(object, layers)| object.layers.clone_from(layers));
         plan.skipped.truncate(skipped);
         (plan.changes, plan.held_back) = Default::default();
     }
@@ -249,12 +307,22 @@ fn locate_all<'a>(
     unreadable: &[usize],
     plan: &mut Plan,
 ) -> Vec<Located<'a>> {
-    let usable: HashSet<*const Advice> =
-        patchable(advised, options.settings, plan).into_iter().map(std::ptr::from_ref).collect();
+    let usable: HashSet<*const Advice> = patchable(advised, options.settings, plan)
+        .into_iter()
+        .map(std::ptr::from_ref)
+        .collect();
     let mut located: Vec<Located> = Vec::new();
-    for siblings in by_workload(advised.iter().filter(|advice| advice.status != Status::Deleted)) {
+    for siblings in by_workload(
+        advised
+            .iter()
+            .filter(|advice| advice.status != Status::Deleted),
+    ) {
         let mut slots = Vec::new();
-        for advice in siblings.iter().copied().filter(|advice| usable.contains(&std::ptr::from_ref(*advice))) {
+        for advice in siblings
+            .iter()
+            .copied()
+            .filter(|advice| usable.contains(&std::ptr::from_ref(*advice)))
+        {
             match index.locate(workspace, advice, &siblings) {
                 Ok(slot) if is_ignored(workspace, index, &slot) => {
                     let location = index.objects[slot.object].locate(workspace, &slot.block);
@@ -268,7 +336,8 @@ fn locate_all<'a>(
                 Ok(slot) => slots.push((advice, slot)),
                 Err(miss) => {
                     let could_hold_it = |file: &usize| {
-                        workspace.files[*file].text.is_empty() || workspace.files[*file].text.contains(&advice.workload)
+                        workspace.files[*file].text.is_empty()
+                            || workspace.files[*file].text.contains(&advice.workload)
                     };
                     plan.skipped.push(
                         match unreadable
@@ -279,13 +348,21 @@ fn locate_all<'a>(
                         {
                             Some(problem) => Skipped::new(
                                 advice,
-                                format!("it may be in a file that cannot be read: {}", problem.reason),
+                                format!(
+                                    "it may be in a file that cannot be read: {}",
+                                    problem.reason
+                                ),
                                 Some(problem.location.clone()),
                                 true,
                             ),
                             None => Skipped {
                                 mapping: miss.mapping,
-                                ..Skipped::new(advice, miss.reason, miss.location, miss.is_ambiguous)
+                                ..Skipped::new(
+                                    advice,
+                                    miss.reason,
+                                    miss.location,
+                                    miss.is_ambiguous,
+                                )
                             },
                         },
                     );
@@ -305,7 +382,12 @@ fn drop_rivals(workspace: &Workspace, index: &Index, located: &mut [Located], pl
     located
         .iter()
         .flat_map(|(_, slots)| slots)
-        .for_each(|(advice, slot)| claims.entry((slot.object, slot.block.clone())).or_default().push(advice));
+        .for_each(|(advice, slot)| {
+            claims
+                .entry((slot.object, slot.block.clone()))
+                .or_default()
+                .push(advice)
+        });
     for (_, slots) in located {
         slots.retain(|(advice, slot)| {
             let is_live = |advice: &Advice| matches!(advice.status, Status::Running | Status::Idle);
@@ -334,7 +416,9 @@ fn is_ignored(workspace: &Workspace, index: &Index, slot: &Slot) -> bool {
     let value = index.objects[slot.object].value(workspace);
     let in_template = Template::of(&value).map(|template| &template.metadata()["annotations"]);
     let around = slot.surroundings(workspace, &value);
-    let all = [&value["metadata"]["annotations"], &around["podAnnotations"]].into_iter().chain(in_template);
+    let all = [&value["metadata"]["annotations"], &around["podAnnotations"]]
+        .into_iter()
+        .chain(in_template);
     all.filter_map(|annotations| text(&annotations[IGNORE_ANNOTATION]))
         .any(|value| !value.eq_ignore_ascii_case("false"))
 }

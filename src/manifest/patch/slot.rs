@@ -43,9 +43,11 @@ impl Slot {
     /// What a chart in the tree has beside the block.
     pub fn chart_defaults<'a>(&self, workspace: &'a Workspace) -> &'a Value {
         match &self.home {
-            Home::Helm { defaults: Defaults::At(place), block_in_chart, .. } => {
-                block_in_chart.parent().of(workspace.get(place))
-            }
+            Home::Helm {
+                defaults: Defaults::At(place),
+                block_in_chart,
+                ..
+            } => block_in_chart.parent().of(workspace.get(place)),
             _ => &Value::Null,
         }
     }
@@ -53,20 +55,38 @@ impl Slot {
     /// The container, or the values beside the block over the chart's own.
     pub fn surroundings(&self, workspace: &Workspace, object: &Value) -> Value {
         let mut around = self.chart_defaults(workspace).clone();
-        self.block.parent().find(object).into_iter().for_each(|own| json_patch::merge(&mut around, own));
+        self.block
+            .parent()
+            .find(object)
+            .into_iter()
+            .for_each(|own| json_patch::merge(&mut around, own));
         around
     }
 
-    pub fn written(&self, workspace: &Workspace, object: &Value, advice: &Advice) -> Result<Written> {
+    pub fn written(
+        &self,
+        workspace: &Workspace,
+        object: &Value,
+        advice: &Advice,
+    ) -> Result<Written> {
         let block = self.block.of(object);
         let own = read_resources(block)?;
-        let Home::Helm { defaults, block_in_chart, chart_sets_cpu_limit } = &self.home else {
-            return Ok(Written { resources: own, needs_null: false, removal_obstacle: None });
+        let Home::Helm {
+            defaults,
+            block_in_chart,
+            chart_sets_cpu_limit,
+        } = &self.home
+        else {
+            return Ok(Written {
+                resources: own,
+                needs_null: false,
+                removal_obstacle: None,
+            });
         };
         let is_inherited = |field: Field| {
-            !block
-                .get(field.section())
-                .is_some_and(|section| section.is_null() || section.get(field.resource().name()).is_some())
+            !block.get(field.section()).is_some_and(|section| {
+                section.is_null() || section.get(field.resource().name()).is_some()
+            })
         };
         let known = match defaults {
             Defaults::None => Some(Resources::default()),
@@ -76,11 +96,19 @@ impl Slot {
         // Where the pods do not have the chart's defaults, other values lie in between.
         let known = known.filter(|below| {
             let inherited = Field::ALL.into_iter().filter(|field| is_inherited(*field));
-            inherited.filter_map(|field| below[field].zip(advice.current[field])).all(|(default, had)| default == had)
+            inherited
+                .filter_map(|field| below[field].zip(advice.current[field]))
+                .all(|(default, had)| default == had)
         });
         // What the pods have and these values do not give must come from below.
-        let cpu_limit_cores = advice.current.cpu_limit_cores.filter(|_| *chart_sets_cpu_limit != Some(false));
-        let below = known.unwrap_or(Resources { cpu_limit_cores, ..advice.current });
+        let cpu_limit_cores = advice
+            .current
+            .cpu_limit_cores
+            .filter(|_| *chart_sets_cpu_limit != Some(false));
+        let below = known.unwrap_or(Resources {
+            cpu_limit_cores,
+            ..advice.current
+        });
         Ok(Written {
             resources: Resources::from_fn(|field| own[field].or(below[field].filter(|_| is_inherited(field)))),
             needs_null: chart_sets_cpu_limit.unwrap_or(below.cpu_limit_cores.is_some()),

@@ -33,15 +33,21 @@ pub fn plan(
     policy_of: &dyn Fn(&str) -> crate::model::policy::Policy,
 ) -> Plan {
     let (mut plan, mut init_counts) = (Plan::default(), HashMap::<_, usize>::new());
-    for advice in advised.iter().filter(|advice| advice.role != Role::App && !is_injected(advice)) {
+    for advice in advised
+        .iter()
+        .filter(|advice| advice.role != Role::App && !is_injected(advice))
+    {
         *init_counts.entry(advice.workload_key()).or_default() += 1;
     }
     for containers in by_workload(super::patchable(advised, options.settings, &mut plan)) {
         let first = containers[0];
         let Some(api_version) = api_version(&first.kind) else {
-            let reason =
-                "kustomize would replace a custom resource's whole container list: patch its own files instead";
-            plan.skipped.extend(containers.iter().map(|advice| Skipped::new(advice, reason, None, false)));
+            let reason = "kustomize would replace a custom resource's whole container list: patch its own files instead";
+            plan.skipped.extend(
+                containers
+                    .iter()
+                    .map(|advice| Skipped::new(advice, reason, None, false)),
+            );
             continue;
         };
         let policy = policy_of(&first.namespace);
@@ -51,7 +57,11 @@ pub fn plan(
                 &first
                     .cluster
                     .iter()
-                    .chain([&first.namespace, &first.kind.to_lowercase(), &first.workload])
+                    .chain([
+                        &first.namespace,
+                        &first.kind.to_lowercase(),
+                        &first.workload
+                    ])
                     .map(String::as_str)
                     .collect::<Vec<_>>()
             )
@@ -65,7 +75,8 @@ pub fn plan(
                 .map(|retune| {
                     (
                         retune.resource,
-                        "its autoscaler's target must change with it: patch its own files instead".to_owned(),
+                        "its autoscaler's target must change with it: patch its own files instead"
+                            .to_owned(),
                     )
                 })
                 .collect();
@@ -78,14 +89,18 @@ pub fn plan(
                 removal_obstacle: None,
                 frozen,
             };
-            let decision =
-                situation.decide(options, &Constraints::of(&policy), options.policies_were_read && !policy.incomplete);
+            let decision = situation.decide(
+                options,
+                &Constraints::of(&policy),
+                options.policies_were_read && !policy.incomplete,
+            );
             // Unchanged containers go in too: this file replaces last week's, which may be what set them.
             let obstacle = if is_injected(advice) {
                 Some("it is injected into the pod, so no template holds it")
             } else {
-                (advice.role != Role::App && init_counts[&advice.workload_key()] > 1)
-                    .then_some("a patch could reorder its init containers: patch its own files instead")
+                (advice.role != Role::App && init_counts[&advice.workload_key()] > 1).then_some(
+                    "a patch could reorder its init containers: patch its own files instead",
+                )
             };
             if let Some(reason) = obstacle {
                 plan.skipped.push(Skipped::new(advice, reason, None, false));
@@ -95,13 +110,20 @@ pub fn plan(
             if decision.to.cpu_limit_cores.is_none() {
                 block["limits"]["cpu"] = Value::Null;
             }
-            let list = if advice.role == Role::App { "spec.containers" } else { "spec.initContainers" };
+            let list = if advice.role == Role::App {
+                "spec.containers"
+            } else {
+                "spec.initContainers"
+            };
             Path::dotted(&pod_template(&first.kind).join("."))
                 .join(list)
                 .then(Step::Named(advice.container.clone()))
                 .key("resources")
                 .apply(&mut patch, Some(block));
-            let location = Location { file: path.display().to_string(), line: 1 };
+            let location = Location {
+                file: path.display().to_string(),
+                line: 1,
+            };
             outcomes.push(Outcome {
                 to: decision.to,
                 held: decision.held,
@@ -113,7 +135,10 @@ pub fn plan(
             .any(Outcome::changes_something)
             .then(|| Edit::new_file(path, yaml::document(&patch, style)))
             .flatten();
-        outcomes.iter_mut().filter(|_| edit.is_none()).for_each(|outcome| outcome.to = outcome.from);
+        outcomes
+            .iter_mut()
+            .filter(|_| edit.is_none())
+            .for_each(|outcome| outcome.to = outcome.from);
         plan.edits.extend(edit);
         plan.record(outcomes);
     }

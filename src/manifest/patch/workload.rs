@@ -50,18 +50,37 @@ struct Item<'a> {
 type Changes = BTreeMap<usize, Vec<Change>>;
 
 impl<'a> Job<'a> {
-    pub fn run(&self, workspace: &mut Workspace, index: &mut Index) -> Result<Vec<Outcome>, Obstacle> {
+    pub fn run(
+        &self,
+        workspace: &mut Workspace,
+        index: &mut Index,
+    ) -> Result<Vec<Outcome>, Obstacle> {
         let holder = self.slots[0].1.object;
         let values: BTreeMap<usize, Value> = self
             .slots
             .iter()
-            .map(|(_, slot)| (slot.object, index.objects[slot.object].value(workspace).into_owned()))
+            .map(|(_, slot)| {
+                (
+                    slot.object,
+                    index.objects[slot.object].value(workspace).into_owned(),
+                )
+            })
             .collect();
-        let template = Template::of(&values[&holder]).filter(|_| self.slots[0].1.home == Home::Template);
+        let template =
+            Template::of(&values[&holder]).filter(|_| self.slots[0].1.home == Home::Template);
         let guaranteed = template.as_ref().is_some_and(Template::is_guaranteed);
         let item = |(advice, slot): &'a (&Advice, Slot)| {
-            let read = self.item(workspace, advice, slot, &values[&slot.object], template.as_ref(), guaranteed);
-            read.map_err(|error| index.objects[slot.object].obstacle(workspace, &slot.block, format!("{error:#}")))
+            let read = self.item(
+                workspace,
+                advice,
+                slot,
+                &values[&slot.object],
+                template.as_ref(),
+                guaranteed,
+            );
+            read.map_err(|error| {
+                index.objects[slot.object].obstacle(workspace, &slot.block, format!("{error:#}"))
+            })
         };
         let mut items = self.slots.iter().map(item).collect::<Result<Vec<_>, _>>()?;
 
@@ -78,19 +97,24 @@ impl<'a> Job<'a> {
         for item in &mut items {
             let location = index.objects[item.slot.object].locate(workspace, &item.slot.block);
             let mut outcome = Outcome::new(item.situation.advice, location, item.in_file);
-            changes.entry(item.slot.object).or_default().extend(self.changes(
-                item,
-                template.as_ref(),
-                guaranteed,
-                &mut outcome,
-            ));
+            changes
+                .entry(item.slot.object)
+                .or_default()
+                .extend(self.changes(item, template.as_ref(), guaranteed, &mut outcome));
             outcomes.push(outcome);
         }
-        let first_changed = outcomes.iter().position(Outcome::changes_something).unwrap_or(0);
-        for (target, percent) in
-            targets.iter().filter_map(|target| Some((target, self.retuned(target, &items, template.as_ref())?)))
+        let first_changed = outcomes
+            .iter()
+            .position(Outcome::changes_something)
+            .unwrap_or(0);
+        for (target, percent) in targets
+            .iter()
+            .filter_map(|target| Some((target, self.retuned(target, &items, template.as_ref())?)))
         {
-            changes.entry(target.object).or_default().push(target.change(percent));
+            changes
+                .entry(target.object)
+                .or_default()
+                .push(target.change(percent));
             outcomes[first_changed].also.push(format!(
                 "autoscaler target for {}: {}% → {percent}%, to scale at the same load",
                 target.resource.title(),
@@ -98,31 +122,57 @@ impl<'a> Job<'a> {
             ));
         }
         if let Some(template) = &template {
-            let checked = self.check_pod(template, &values[&holder], changes.entry(holder).or_default());
-            outcomes[first_changed].also.extend(
-                checked.map_err(|reason| index.objects[holder].obstacle(workspace, &self.slots[0].1.block, reason))?,
+            let checked = self.check_pod(
+                template,
+                &values[&holder],
+                changes.entry(holder).or_default(),
             );
+            outcomes[first_changed]
+                .also
+                .extend(checked.map_err(|reason| {
+                    index.objects[holder].obstacle(workspace, &self.slots[0].1.block, reason)
+                })?);
         }
         for (object, changes) in &changes {
             index.objects[*object].change(workspace, changes)?;
         }
-        if let (Some(template), Some(mode @ (Mode::Vpa | Mode::CpuBoost))) = (&template, self.options.two_phase) {
+        if let (Some(template), Some(mode @ (Mode::Vpa | Mode::CpuBoost))) =
+            (&template, self.options.two_phase)
+        {
             let forced = constraints.forces_cpu_limit()
-                || self.siblings.iter().any(|advice| advice.has(FindingId::CpuLimitForced));
+                || self
+                    .siblings
+                    .iter()
+                    .any(|advice| advice.has(FindingId::CpuLimitForced));
             let mut boosts = Vec::new();
-            for (position, item) in items.iter().enumerate().filter(|(_, item)| item.schedule.is_none()) {
-                match Boost::new(item.situation.advice, &item.decision.to, mode, guaranteed, forced) {
+            for (position, item) in items
+                .iter()
+                .enumerate()
+                .filter(|(_, item)| item.schedule.is_none())
+            {
+                match Boost::new(
+                    item.situation.advice,
+                    &item.decision.to,
+                    mode,
+                    guaranteed,
+                    forced,
+                ) {
                     Some(Ok(boost)) => boosts.push((position, boost)),
-                    Some(Err(reason)) => outcomes[position].held.push(format!("no startup boost: {reason}")),
+                    Some(Err(reason)) => outcomes[position]
+                        .held
+                        .push(format!("no startup boost: {reason}")),
                     None => {}
                 }
             }
             let (positions, boosts): (Vec<usize>, Vec<Boost>) = boosts.into_iter().unzip();
-            if !boosts.is_empty() && self.boost(workspace, index, mode, template, &values[&holder], &boosts)? {
+            if !boosts.is_empty()
+                && self.boost(workspace, index, mode, template, &values[&holder], &boosts)?
+            {
                 for (position, boost) in positions.into_iter().zip(&boosts) {
-                    outcomes[position]
-                        .also
-                        .push(format!("startup boost to {} of CPU", Resource::Cpu.readable(boost.startup_cores)));
+                    outcomes[position].also.push(format!(
+                        "startup boost to {} of CPU",
+                        Resource::Cpu.readable(boost.startup_cores)
+                    ));
                     outcomes[position].findings = items[position].situation.check(&Resources {
                         cpu_request_cores: Some(boost.startup_cores),
                         ..items[position].decision.to
@@ -130,7 +180,11 @@ impl<'a> Job<'a> {
                 }
             }
         }
-        for (outcome, item) in outcomes.iter_mut().zip(&items).filter(|(outcome, _)| outcome.changes_something()) {
+        for (outcome, item) in outcomes
+            .iter_mut()
+            .zip(&items)
+            .filter(|(outcome, _)| outcome.changes_something())
+        {
             outcome.location = index.objects[item.slot.object].locate(workspace, &item.slot.block);
         }
         Ok(outcomes)
@@ -146,16 +200,31 @@ impl<'a> Job<'a> {
         guaranteed: bool,
     ) -> anyhow::Result<Item<'a>> {
         let around = &slot.surroundings(workspace, object);
-        let Written { resources: in_file, needs_null, removal_obstacle } = slot.written(workspace, object, advice)?;
-        let schedule = template.map(|template| template.schedule(&advice.container)).transpose()?.flatten();
+        let Written {
+            resources: in_file,
+            needs_null,
+            removal_obstacle,
+        } = slot.written(workspace, object, advice)?;
+        let schedule = template
+            .map(|template| template.schedule(&advice.container))
+            .transpose()?
+            .flatten();
         let is_wanted = self.options.two_phase == Some(Mode::Controller) && template.is_some();
-        let is_scheduled = schedule.is_some() || (is_wanted && !two_phase::restarts_on_resize(around, Resource::Cpu));
+        let is_scheduled = schedule.is_some()
+            || (is_wanted && !two_phase::restarts_on_resize(around, Resource::Cpu));
         let mut situation = Situation {
             advice,
-            wanted: if is_scheduled { advice.after_boot(guaranteed) } else { advice.outcome() },
-            written: template.map_or(in_file, |template| template.settled(&advice.container, in_file)),
-            jvm: JvmOptions::of(around)
-                .or_else(|| jvm::is_named_like_one(around["image"].as_str(), "").then(JvmOptions::default)),
+            wanted: if is_scheduled {
+                advice.after_boot(guaranteed)
+            } else {
+                advice.outcome()
+            },
+            written: template.map_or(in_file, |template| {
+                template.settled(&advice.container, in_file)
+            }),
+            jvm: JvmOptions::of(around).or_else(|| {
+                jvm::is_named_like_one(around["image"].as_str(), "").then(JvmOptions::default)
+            }),
             probe: BootProbe::of(around),
             removal_obstacle,
             frozen: Vec::new(),
@@ -164,9 +233,20 @@ impl<'a> Job<'a> {
             situation.jvm = None;
         }
         if guaranteed && schedule.is_some() && advice.startup_size().is_none() {
-            situation.frozen.push((Resource::Cpu, "it has two phases, and this advice has no startup size".to_owned()));
+            situation.frozen.push((
+                Resource::Cpu,
+                "it has two phases, and this advice has no startup size".to_owned(),
+            ));
         }
-        Ok(Item { slot, situation, in_file, schedule, is_scheduled, needs_null, decision: Decision::default() })
+        Ok(Item {
+            slot,
+            situation,
+            in_file,
+            schedule,
+            is_scheduled,
+            needs_null,
+            decision: Decision::default(),
+        })
     }
 
     /// The autoscaler targets in the tree. A request whose target is elsewhere gets frozen.
@@ -178,28 +258,54 @@ impl<'a> Job<'a> {
         items: &mut [Item],
     ) -> Vec<Target> {
         let (advice, slot) = &self.slots[0];
-        let of_scaler = |scaler: usize| Target::of_autoscaler(scaler, &index.objects[scaler].value(workspace));
-        let mut targets: Vec<Target> = index.scalers(advice, slot.object).into_iter().flat_map(of_scaler).collect();
+        let of_scaler =
+            |scaler: usize| Target::of_autoscaler(scaler, &index.objects[scaler].value(workspace));
+        let mut targets: Vec<Target> = index
+            .scalers(advice, slot.object)
+            .into_iter()
+            .flat_map(of_scaler)
+            .collect();
         let mut unseen: Vec<Resource> = Vec::new();
-        for (_, slot) in self.slots.iter().filter(|(_, slot)| matches!(slot.home, Home::Helm { .. })) {
-            for found in
-                Target::of_values(slot.object, &values[&slot.object], &slot.block, slot.chart_defaults(workspace))
-            {
-                found.map_or_else(|resource| unseen.push(resource), |target| targets.push(target));
+        for (_, slot) in self
+            .slots
+            .iter()
+            .filter(|(_, slot)| matches!(slot.home, Home::Helm { .. }))
+        {
+            for found in Target::of_values(
+                slot.object,
+                &values[&slot.object],
+                &slot.block,
+                slot.chart_defaults(workspace),
+            ) {
+                found.map_or_else(
+                    |resource| unseen.push(resource),
+                    |target| targets.push(target),
+                );
             }
         }
         for item in items {
             let advice = item.situation.advice;
-            let counted = targets
-                .iter()
-                .filter(|target| hpa::counts(target.container.as_deref(), &advice.container, advice.role));
+            let counted = targets.iter().filter(|target| {
+                hpa::counts(target.container.as_deref(), &advice.container, advice.role)
+            });
             for target in counted {
-                let requests =
-                    hpa::held_requests(self.siblings.iter().copied(), target.container.as_deref(), target.resource);
-                item.situation.keep_reachable(target.resource, target.percent, requests);
+                let requests = hpa::held_requests(
+                    self.siblings.iter().copied(),
+                    target.container.as_deref(),
+                    target.resource,
+                );
+                item.situation
+                    .keep_reachable(target.resource, target.percent, requests);
             }
-            let unnamed = (advice.hpa.is_empty() && advice.has(FindingId::HpaRetune)).then_some(Resource::Cpu);
-            for resource in advice.hpa.iter().map(|retune| retune.resource).chain(unnamed).chain(unseen.clone()) {
+            let unnamed = (advice.hpa.is_empty() && advice.has(FindingId::HpaRetune))
+                .then_some(Resource::Cpu);
+            for resource in advice
+                .hpa
+                .iter()
+                .map(|retune| retune.resource)
+                .chain(unnamed)
+                .chain(unseen.clone())
+            {
                 if !targets.iter().any(|target| target.resource == resource) {
                     item.situation.frozen.push((
                         resource,
@@ -221,7 +327,10 @@ impl<'a> Job<'a> {
         let (advice, mut to, mut changes) = (item.situation.advice, item.decision.to, Vec::new());
         match template {
             Some(template) if item.is_scheduled => {
-                let container = template.containers().into_iter().find(|own| own.name == advice.container);
+                let container = template
+                    .containers()
+                    .into_iter()
+                    .find(|own| own.name == advice.container);
                 let container = container.expect("its slot is in this template");
                 let schedule = two_phase::schedule(
                     advice,
@@ -242,7 +351,9 @@ impl<'a> Job<'a> {
             }
             _ => {}
         }
-        if let (Some(mode), Some(size), None) = (self.options.two_phase, advice.two_phase, item.schedule) {
+        if let (Some(mode), Some(size), None) =
+            (self.options.two_phase, advice.two_phase, item.schedule)
+        {
             let obstacle = match template {
                 None => Some("two phases need a pod template to edit"),
                 _ if size.awaiting_quota => {
@@ -251,13 +362,24 @@ impl<'a> Job<'a> {
                 _ => (mode == Mode::Controller && !item.is_scheduled)
                     .then_some("its resizePolicy restarts it on a resize"),
             };
-            outcome.held.extend(obstacle.map(|reason| format!("no startup size: {reason}")));
+            outcome
+                .held
+                .extend(obstacle.map(|reason| format!("no startup size: {reason}")));
         }
-        for field in Field::ALL.into_iter().filter(|field| to[*field] != item.in_file[*field]) {
+        for field in Field::ALL
+            .into_iter()
+            .filter(|field| to[*field] != item.in_file[*field])
+        {
             let value = to[field]
                 .map(|value| field.resource().canonical(value).into())
                 .or(item.needs_null.then_some(Value::Null));
-            changes.push((item.slot.block.key(field.section()).key(field.resource().name()), value));
+            changes.push((
+                item.slot
+                    .block
+                    .key(field.section())
+                    .key(field.resource().name()),
+                value,
+            ));
         }
         // A mapping that is about to be filled must not be dropped as empty first.
         changes.sort_by_key(|change| change.1.is_none());
@@ -274,24 +396,45 @@ impl<'a> Job<'a> {
         let field = target.resource.request();
         let mut requests: BTreeMap<String, (Role, Option<f64>, Option<f64>)> = BTreeMap::new();
         for advice in self.siblings {
-            requests.insert(advice.container.clone(), (advice.role, advice.held()[field], advice.held()[field]));
+            requests.insert(
+                advice.container.clone(),
+                (advice.role, advice.held()[field], advice.held()[field]),
+            );
         }
-        for (template, container) in template
-            .iter()
-            .flat_map(|template| template.containers().into_iter().map(move |container| (template, container)))
-        {
-            let written =
-                template.settled(&container.name, read_resources(&container.value["resources"]).unwrap_or_default());
+        for (template, container) in template.iter().flat_map(|template| {
+            template
+                .containers()
+                .into_iter()
+                .map(move |container| (template, container))
+        }) {
+            let written = template.settled(
+                &container.name,
+                read_resources(&container.value["resources"]).unwrap_or_default(),
+            );
             if let Some(request) = written[field].or(written[target.resource.limit()]) {
-                requests.insert(container.name, (container.role, Some(request), Some(request)));
+                requests.insert(
+                    container.name,
+                    (container.role, Some(request), Some(request)),
+                );
             }
         }
-        for Item { situation, decision, .. } in items {
-            let [old, new] = [&situation.written, &decision.to].map(|resources| situation.effective(resources, field));
+        for Item {
+            situation,
+            decision,
+            ..
+        } in items
+        {
+            let [old, new] = [&situation.written, &decision.to]
+                .map(|resources| situation.effective(resources, field));
             // A target was set for what the pods hold, which is less if they are shrunk after their boot.
-            let is_shrunk =
-                new != old && old == situation.advice.current[field] && situation.advice.held()[field] < old;
-            let old = if is_shrunk { situation.advice.held()[field] } else { old };
+            let is_shrunk = new != old
+                && old == situation.advice.current[field]
+                && situation.advice.held()[field] < old;
+            let old = if is_shrunk {
+                situation.advice.held()[field]
+            } else {
+                old
+            };
             requests
                 .entry(situation.advice.container.clone())
                 .and_modify(|request| (request.1, request.2) = (old, new));
@@ -312,19 +455,37 @@ impl<'a> Job<'a> {
     }
 
     /// Raises pod-level resources to cover the containers, then puts the pod through admission.
-    fn check_pod(&self, template: &Template, object: &Value, changes: &mut Vec<Change>) -> Result<Vec<String>, String> {
-        let Some(before) = template.shape().ok().filter(|_| !changes.is_empty()) else { return Ok(Vec::new()) };
+    fn check_pod(
+        &self,
+        template: &Template,
+        object: &Value,
+        changes: &mut Vec<Change>,
+    ) -> Result<Vec<String>, String> {
+        let Some(before) = template.shape().ok().filter(|_| !changes.is_empty()) else {
+            return Ok(Vec::new());
+        };
         let mut patched = object.clone();
-        changes.iter().for_each(|(path, value)| path.apply(&mut patched, value.clone()));
-        let mut after = Template::of(&patched).and_then(|template| template.shape().ok()).unwrap_or(before.clone());
+        changes
+            .iter()
+            .for_each(|(path, value)| path.apply(&mut patched, value.clone()));
+        let mut after = Template::of(&patched)
+            .and_then(|template| template.shape().ok())
+            .unwrap_or(before.clone());
         let containers = admission::with_defaults(
             &Policy::default(),
-            &PodShape { pod_level: Resources::default(), ..after.clone() },
+            &PodShape {
+                pod_level: Resources::default(),
+                ..after.clone()
+            },
         );
         let mut notes = Vec::new();
         for field in Field::ALL {
-            let request = after.pod_level[field.resource().request()].or(containers.total(field.resource().request()));
-            let largest_limit = containers.containers.iter().map(|container| container.1[field]);
+            let request = after.pod_level[field.resource().request()]
+                .or(containers.total(field.resource().request()));
+            let largest_limit = containers
+                .containers
+                .iter()
+                .map(|container| container.1[field]);
             let needed = if field.is_limit() {
                 crate::model::stats::max_known(largest_limit.chain([request]))
             } else {
@@ -380,34 +541,55 @@ impl<'a> Job<'a> {
             .filter(|advice| advice.role == Role::Init)
             .filter_map(|advice| advice.startup?.slowest_seconds)
             .sum();
-        let fill = |object: &Value| two_phase::fill(mode, object, boosts, before_start, self.options.threshold);
+        let fill = |object: &Value| {
+            two_phase::fill(mode, object, boosts, before_start, self.options.threshold)
+        };
         if let Some(existing) = existing {
             let changes = fill(&index.objects[existing].value(workspace));
-            return index.objects[existing].change(workspace, &changes).map(|()| !changes.is_empty());
+            return index.objects[existing]
+                .change(workspace, &changes)
+                .map(|()| !changes.is_empty());
         }
         let object: &Object = &index.objects[holder];
         let mut boost = two_phase::skeleton(mode, workload, &advice.workload, template);
-        for (key, value) in kustomize::pod_labels(workspace, object).into_iter().filter(|_| mode == Mode::CpuBoost) {
+        for (key, value) in kustomize::pod_labels(workspace, object)
+            .into_iter()
+            .filter(|_| mode == Mode::CpuBoost)
+        {
             boost["selector"]["matchLabels"][key] = value.into();
         }
         if advice.kind == "Rollout" && mode == Mode::Vpa {
-            boost["spec"]["targetRef"] =
-                serde_json::json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "name": advice.workload});
+            boost["spec"]["targetRef"] = serde_json::json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "name": advice.workload});
         }
-        fill(&boost).into_iter().for_each(|(path, value)| path.apply(&mut boost, value));
+        fill(&boost)
+            .into_iter()
+            .for_each(|(path, value)| path.apply(&mut boost, value));
         let (stage, file) = (object.home(workspace, 0), object.layers[0].place.file);
-        boost["metadata"]["name"] =
-            stage.and_then(|stage| object.stages[stage].name.clone()).unwrap_or(object.original_name.clone()).into();
-        Path::dotted("metadata.namespace")
-            .apply(&mut boost, object.namespace.clone().or(text(&workload["metadata"]["namespace"])).map(Value::from));
+        boost["metadata"]["name"] = stage
+            .and_then(|stage| object.stages[stage].name.clone())
+            .unwrap_or(object.original_name.clone())
+            .into();
+        Path::dotted("metadata.namespace").apply(
+            &mut boost,
+            object
+                .namespace
+                .clone()
+                .or(text(&workload["metadata"]["namespace"]))
+                .map(Value::from),
+        );
         let path = workspace.files[file].path.clone();
         let added = match stage {
-            Some(stage) => object.add_file(workspace, stage, "boost", boost, "resources", |name| name.into()).map(drop),
+            Some(stage) => object
+                .add_file(workspace, stage, "boost", boost, "resources", |name| {
+                    name.into()
+                })
+                .map(drop),
             None if !object.stages.is_empty() => {
                 Err("it has no overlay of its own in the given paths to hold a boost".to_owned())
             }
             None if path.extension().is_some_and(|end| end == "json") => {
-                let beside = workspace.create(path.with_extension("boost.yaml"), Default::default());
+                let beside =
+                    workspace.create(path.with_extension("boost.yaml"), Default::default());
                 beside.map(|file| _ = workspace.append(file, boost)).ok_or(
                     "a JSON file holds one object: give its folder, so that the boost can go beside it".to_owned(),
                 )
@@ -417,6 +599,8 @@ impl<'a> Job<'a> {
                 Ok(())
             }
         };
-        added.map(|()| true).map_err(|reason| object.obstacle(workspace, &Path::default(), reason))
+        added
+            .map(|()| true)
+            .map_err(|reason| object.obstacle(workspace, &Path::default(), reason))
     }
 }

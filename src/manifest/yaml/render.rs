@@ -25,16 +25,29 @@ pub struct Manner {
 
 /// A whole new document.
 pub fn document(value: &Value, style: Style) -> String {
-    let manner = Manner { quote: Quote::None, quoted_keys: false, trailing_comma: true, unit: 2 };
+    let manner = Manner {
+        quote: Quote::None,
+        quoted_keys: false,
+        trailing_comma: true,
+        unit: 2,
+    };
     match style {
         Style::Block => manner.block(value).join("\n") + "\n",
-        Style::Kyaml => format!("---\n{}\n", Manner { quote: Quote::Double, ..manner }.spread(value, "", "\n")),
+        Style::Kyaml => format!(
+            "---\n{}\n",
+            Manner {
+                quote: Quote::Double,
+                ..manner
+            }
+            .spread(value, "", "\n")
+        ),
     }
 }
 
 /// Whether YAML 1.1, which Kubernetes reads, takes this for a string without quotes.
 fn is_safe_bare(text: &str) -> bool {
-    let is_word = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"].contains(&text.to_lowercase().as_str());
+    let is_word = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"]
+        .contains(&text.to_lowercase().as_str());
     let is_quantity = text.ends_with(['m', 'i', 'k', 'M', 'G', 'T']);
     let starts_well = text.starts_with(|first: char| {
         first.is_ascii_alphabetic() || first == '/' || (first.is_ascii_digit() && is_quantity)
@@ -42,7 +55,9 @@ fn is_safe_bare(text: &str) -> bool {
     starts_well
         && !is_word
         && !text.ends_with(' ')
-        && text.chars().all(|letter| letter.is_ascii_alphanumeric() || " _./=-".contains(letter))
+        && text
+            .chars()
+            .all(|letter| letter.is_ascii_alphanumeric() || " _./=-".contains(letter))
 }
 
 impl Manner {
@@ -57,7 +72,15 @@ impl Manner {
     }
 
     pub fn key(self, key: &str) -> String {
-        Self { quote: if self.quoted_keys { Quote::Double } else { Quote::None }, ..self }.scalar(&key.into())
+        Self {
+            quote: if self.quoted_keys {
+                Quote::Double
+            } else {
+                Quote::None
+            },
+            ..self
+        }
+        .scalar(&key.into())
     }
 
     /// One member of a block mapping or sequence, as lines.
@@ -65,9 +88,10 @@ impl Manner {
         let lines = self.block(value);
         match key.map(|key| self.key(key)) {
             Some(key) if !has_members(value) => vec![format!("{key}: {}", lines[0])],
-            Some(key) => {
-                [format!("{key}:")].into_iter().chain(lines.iter().map(|line| " ".repeat(self.unit) + line)).collect()
-            }
+            Some(key) => [format!("{key}:")]
+                .into_iter()
+                .chain(lines.iter().map(|line| " ".repeat(self.unit) + line))
+                .collect(),
             None => lines
                 .iter()
                 .enumerate()
@@ -78,7 +102,9 @@ impl Manner {
 
     pub fn block(self, value: &Value) -> Vec<String> {
         if has_members(value) {
-            members(value).flat_map(|(key, value)| self.member(key, value)).collect()
+            members(value)
+                .flat_map(|(key, value)| self.member(key, value))
+                .collect()
         } else {
             vec![self.scalar(value)]
         }
@@ -90,8 +116,12 @@ impl Manner {
 
     /// In brackets, on one line.
     pub fn inline(self, value: &Value) -> String {
-        let inner =
-            || members(value).map(|(key, value)| self.label(key) + &self.inline(value)).collect::<Vec<_>>().join(", ");
+        let inner = || {
+            members(value)
+                .map(|(key, value)| self.label(key) + &self.inline(value))
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
         match value {
             Value::Object(_) => format!("{{{}}}", inner()),
             Value::Array(_) => format!("[{}]", inner()),
@@ -104,25 +134,62 @@ impl Manner {
         if !has_members(value) {
             return self.scalar(value);
         }
-        if let Some(items) = value.as_array().filter(|items| self.trailing_comma && items.iter().all(Value::is_object))
+        if let Some(items) = value
+            .as_array()
+            .filter(|items| self.trailing_comma && items.iter().all(Value::is_object))
         {
             return format!(
                 "[{}]",
-                items.iter().map(|item| self.spread(item, indent, newline)).collect::<Vec<_>>().join(", ")
+                items
+                    .iter()
+                    .map(|item| self.spread(item, indent, newline))
+                    .collect::<Vec<_>>()
+                    .join(", ")
             );
         }
-        let deeper = format!("{indent}{}", if indent.contains('\t') { "\t".to_owned() } else { " ".repeat(self.unit) });
+        let deeper = format!(
+            "{indent}{}",
+            if indent.contains('\t') {
+                "\t".to_owned()
+            } else {
+                " ".repeat(self.unit)
+            }
+        );
         let lines: Vec<String> = members(value)
-            .map(|(key, value)| format!("{newline}{deeper}{}{}", self.label(key), self.spread(value, &deeper, newline)))
+            .map(|(key, value)| {
+                format!(
+                    "{newline}{deeper}{}{}",
+                    self.label(key),
+                    self.spread(value, &deeper, newline)
+                )
+            })
             .collect();
-        let (open, close) = if value.is_object() { ('{', '}') } else { ('[', ']') };
-        format!("{open}{}{}{newline}{indent}{close}", lines.join(","), if self.trailing_comma { "," } else { "" })
+        let (open, close) = if value.is_object() {
+            ('{', '}')
+        } else {
+            ('[', ']')
+        };
+        format!(
+            "{open}{}{}{newline}{indent}{close}",
+            lines.join(","),
+            if self.trailing_comma { "," } else { "" }
+        )
     }
 }
 
 pub fn members(value: &Value) -> impl Iterator<Item = (Option<&str>, &Value)> {
-    let keyed = value.as_object().into_iter().flatten().map(|(key, value)| (Some(key.as_str()), value));
-    keyed.chain(value.as_array().into_iter().flatten().map(|item| (None, item)))
+    let keyed = value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| (Some(key.as_str()), value));
+    keyed.chain(
+        value
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|item| (None, item)),
+    )
 }
 
 pub fn has_members(value: &Value) -> bool {

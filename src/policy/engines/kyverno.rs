@@ -14,20 +14,24 @@ pub fn judge(source: &Source, context: &Context) -> Vec<Judged> {
     let is_enforce = |action: &Value| word(action).eq_ignore_ascii_case("enforce");
     let rule = |(index, rule): (usize, &Value)| {
         let validate = &rule["validate"];
-        let action =
-            Some(&validate["failureAction"]).filter(|own| own.is_string()).unwrap_or(&spec["validationFailureAction"]);
+        let action = Some(&validate["failureAction"])
+            .filter(|own| own.is_string())
+            .unwrap_or(&spec["validationFailureAction"]);
         let mut reach = reach(rule, context);
-        let overrides =
-            list(&validate["failureActionOverrides"]).iter().chain(list(&spec["validationFailureActionOverrides"]));
-        let opposed: Vec<&Value> =
-            overrides.filter(|other| is_enforce(&other["action"]) != is_enforce(action)).collect();
+        let overrides = list(&validate["failureActionOverrides"])
+            .iter()
+            .chain(list(&spec["validationFailureActionOverrides"]));
+        let opposed: Vec<&Value> = overrides
+            .filter(|other| is_enforce(&other["action"]) != is_enforce(action))
+            .collect();
         let namespaces = opposed.iter().flat_map(|other| names(&other["namespaces"]));
         if is_enforce(action) {
             reach.except.extend(namespaces)
         } else if reach.only.is_empty() {
             reach.only.extend(namespaces)
         }
-        let enforced = (is_enforce(action) || !opposed.is_empty() || validate.is_null()) && spec["admission"] != false;
+        let enforced = (is_enforce(action) || !opposed.is_empty() || validate.is_null())
+            && spec["admission"] != false;
         Some(Judged {
             path: format!("spec.rules.{index}"),
             reach,
@@ -35,7 +39,11 @@ pub fn judge(source: &Source, context: &Context) -> Vec<Judged> {
             demands: demands(rule, spec["failurePolicy"] != "Ignore")?,
         })
     };
-    list(&spec["rules"]).iter().enumerate().filter_map(rule).collect()
+    list(&spec["rules"])
+        .iter()
+        .enumerate()
+        .filter_map(rule)
+        .collect()
 }
 
 /// The `resources` filters of a `match` or `exclude` block.
@@ -51,16 +59,24 @@ fn filters(block: &Value) -> Vec<&Value> {
 fn reach(rule: &Value, context: &Context) -> Reach {
     let matched = filters(&rule["match"]);
     let mut reach = Reach::default();
-    if matched.iter().all(|filter| !list(&filter["resources"]["namespaces"]).is_empty()) {
-        reach.only = matched.iter().flat_map(|filter| names(&filter["resources"]["namespaces"])).collect();
+    if matched
+        .iter()
+        .all(|filter| !list(&filter["resources"]["namespaces"]).is_empty())
+    {
+        reach.only = matched
+            .iter()
+            .flat_map(|filter| names(&filter["resources"]["namespaces"]))
+            .collect();
     }
     // An exclusion that also names users or labels leaves the namespace covered for other pods.
     let only_has = |value: &Value, keys: &[&str]| {
-        value.as_object().is_some_and(|map| map.keys().all(|key| keys.contains(&key.as_str())))
+        value
+            .as_object()
+            .is_some_and(|map| map.keys().all(|key| keys.contains(&key.as_str())))
     };
-    let whole = filters(&rule["exclude"])
-        .into_iter()
-        .filter(|filter| only_has(filter, &["resources"]) && only_has(&filter["resources"], &["namespaces", "kinds"]));
+    let whole = filters(&rule["exclude"]).into_iter().filter(|filter| {
+        only_has(filter, &["resources"]) && only_has(&filter["resources"], &["namespaces", "kinds"])
+    });
     reach.except = whole
         .filter(|_| list(&rule["exclude"]["all"]).len() <= 1)
         .flat_map(|filter| names(&filter["resources"]["namespaces"]))
@@ -74,20 +90,27 @@ fn reach(rule: &Value, context: &Context) -> Reach {
 /// `None` for a rule about other things.
 fn demands(rule: &Value, fails_closed: bool) -> Option<Result<Demands, String>> {
     let (validate, generate) = (&rule["validate"], &rule["generate"]);
-    if generate["kind"] == "LimitRange" || (generate["kind"] == "ResourceQuota" && is_about_resources(generate)) {
+    if generate["kind"] == "LimitRange"
+        || (generate["kind"] == "ResourceQuota" && is_about_resources(generate))
+    {
         return Some(Err(format!(
             "it generates a {} in each namespace: audit those with --live",
             word(&generate["kind"])
         )));
     }
-    let kinds: Vec<String> =
-        filters(&rule["match"]).iter().flat_map(|filter| names(&filter["resources"]["kinds"])).collect();
-    let kind = KINDS
+    let kinds: Vec<String> = filters(&rule["match"])
         .iter()
-        .map(|known| known.0)
-        .find(|kind| kinds.iter().any(|matched| matched == "*" || matched.rsplit('/').next() == Some(kind)))?;
+        .flat_map(|filter| names(&filter["resources"]["kinds"]))
+        .collect();
+    let kind = KINDS.iter().map(|known| known.0).find(|kind| {
+        kinds
+            .iter()
+            .any(|matched| matched == "*" || matched.rsplit('/').next() == Some(kind))
+    })?;
     if is_about_resources(&rule["mutate"]) {
-        return Some(Err("it changes pods, and what it would set is not evaluated".to_owned()));
+        return Some(Err(
+            "it changes pods, and what it would set is not evaluated".to_owned(),
+        ));
     }
     if let Some(cel) = validate.get("cel") {
         let program = Program {
@@ -99,7 +122,11 @@ fn demands(rule: &Value, fails_closed: bool) -> Option<Result<Demands, String>> 
         };
         return program.demands(kind);
     }
-    let logic = json!([without_message(validate), rule["context"], rule["preconditions"]]);
+    let logic = json!([
+        without_message(validate),
+        rule["context"],
+        rule["preconditions"]
+    ]);
     (validate.is_object() && is_about_resources(&logic)).then(|| {
         probe::demands(kind, &logic.to_string(), &|object| {
             let variables = conditions::with_context(
@@ -107,9 +134,16 @@ fn demands(rule: &Value, fails_closed: bool) -> Option<Result<Demands, String>> 
                 &rule["context"],
             );
             let verdict = variables.and_then(|variables| {
-                Ok(!applies(&rule["preconditions"], &variables)? || admits(validate, object, &variables)?)
+                Ok(!applies(&rule["preconditions"], &variables)?
+                    || admits(validate, object, &variables)?)
             });
-            verdict.or_else(|error| if error == conditions::MISSING { Ok(!fails_closed) } else { Err(error) })
+            verdict.or_else(|error| {
+                if error == conditions::MISSING {
+                    Ok(!fails_closed)
+                } else {
+                    Err(error)
+                }
+            })
         })
     })
 }
@@ -126,7 +160,11 @@ fn without_message(validate: &Value) -> Value {
 
 /// Preconditions about anything but resources are taken to hold.
 fn applies(preconditions: &Value, variables: &Value) -> Verdict {
-    if is_about_resources(preconditions) { conditions::hold(preconditions, variables) } else { Ok(true) }
+    if is_about_resources(preconditions) {
+        conditions::hold(preconditions, variables)
+    } else {
+        Ok(true)
+    }
 }
 
 /// Judges a `validate` block, or one entry of its `foreach`.
@@ -136,19 +174,25 @@ fn admits(block: &Value, subject: &Value, variables: &Value) -> Verdict {
     }
     if let Some(loops) = block["foreach"].as_array() {
         for each in loops.iter().filter(|each| is_about_resources(each)) {
-            let found = conditions::search(word(&each["list"]).trim_matches(['{', '}', ' ']), variables)?;
+            let found =
+                conditions::search(word(&each["list"]).trim_matches(['{', '}', ' ']), variables)?;
             for element in list(&found).iter().filter(|element| !element.is_null()) {
                 let mut variables = variables.clone();
                 variables["element"] = element.clone();
                 let variables = conditions::with_context(variables, &each["context"])?;
-                if applies(&each["preconditions"], &variables)? && !admits(each, element, &variables)? {
+                if applies(&each["preconditions"], &variables)?
+                    && !admits(each, element, &variables)?
+                {
                     return Ok(false);
                 }
             }
         }
         return Ok(true);
     }
-    let patterns: Vec<&Value> = list(&block["anyPattern"]).iter().chain(block.get("pattern")).collect();
+    let patterns: Vec<&Value> = list(&block["anyPattern"])
+        .iter()
+        .chain(block.get("pattern"))
+        .collect();
     if patterns.is_empty() {
         return Err("it has no pattern, deny, foreach or cel".to_owned());
     }

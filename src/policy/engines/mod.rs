@@ -53,7 +53,11 @@ impl<'a> Context<'a> {
 
 impl Reach {
     pub fn includes(&self, namespace: &str) -> bool {
-        let any = |patterns: &[String]| patterns.iter().any(|pattern| pattern::wildcard(pattern, namespace));
+        let any = |patterns: &[String]| {
+            patterns
+                .iter()
+                .any(|pattern| pattern::wildcard(pattern, namespace))
+        };
         (self.only.is_empty() || any(&self.only)) && !any(&self.except)
     }
 
@@ -61,7 +65,10 @@ impl Reach {
     fn select(mut self, selector: &Value, context: &Context) -> Self {
         const NAME: &str = "kubernetes.io/metadata.name";
         self.only.extend(text(&selector["matchLabels"][NAME]));
-        for term in list(&selector["matchExpressions"]).iter().filter(|term| term["key"] == NAME) {
+        for term in list(&selector["matchExpressions"])
+            .iter()
+            .filter(|term| term["key"] == NAME)
+        {
             match word(&term["operator"]) {
                 "In" => self.only.extend(names(&term["values"])),
                 "NotIn" => self.except.extend(names(&term["values"])),
@@ -71,7 +78,8 @@ impl Reach {
         for namespace in context.of_kind("Namespace") {
             let mut labels = pairs(&namespace.value["metadata"]["labels"]);
             labels.insert(NAME.to_owned(), namespace.name.clone());
-            self.except.extend((!selects(selector, &labels)).then(|| namespace.name.clone()));
+            self.except
+                .extend((!selects(selector, &labels)).then(|| namespace.name.clone()));
         }
         self
     }
@@ -88,7 +96,9 @@ fn selects(selector: &Value, labels: &BTreeMap<String, String>) -> bool {
             _ => value.is_none(),
         }
     };
-    pairs(&selector["matchLabels"]).iter().all(|(key, value)| labels.get(key) == Some(value))
+    pairs(&selector["matchLabels"])
+        .iter()
+        .all(|(key, value)| labels.get(key) == Some(value))
         && list(&selector["matchExpressions"]).iter().all(holds)
 }
 
@@ -109,11 +119,17 @@ pub fn is_about_resources(rule: &Value) -> bool {
 }
 
 fn mentions_resources(text: &str) -> bool {
-    ["limits", "requests", "qosClass"].iter().any(|part| text.contains(part))
+    ["limits", "requests", "qosClass"]
+        .iter()
+        .any(|part| text.contains(part))
 }
 
 fn group(source: &Source) -> String {
-    word(&source.value["apiVersion"]).split('/').next().unwrap_or_default().to_owned()
+    word(&source.value["apiVersion"])
+        .split('/')
+        .next()
+        .unwrap_or_default()
+        .to_owned()
 }
 
 pub fn handles(source: &Source) -> bool {
@@ -130,7 +146,9 @@ pub fn judge(source: &Source, context: &Context) -> Vec<Judged> {
         ("constraints.gatekeeper.sh", _) => Vec::from_iter(gatekeeper::judge(source, context)),
         ("kyverno.io", _) => kyverno::judge(source, context),
         (_, "ValidatingAdmissionPolicy") => cel::judge_bound(source, context),
-        (_, "ValidatingPolicy" | "NamespacedValidatingPolicy") => Vec::from_iter(cel::judge_kyverno(source, context)),
+        (_, "ValidatingPolicy" | "NamespacedValidatingPolicy") => {
+            Vec::from_iter(cel::judge_kyverno(source, context))
+        }
         _ => {
             let demands = Err("it changes pods, and what it would set is not evaluated".to_owned());
             Vec::from_iter(is_about_resources(&source.value["spec"]).then(|| Judged {
@@ -141,5 +159,8 @@ pub fn judge(source: &Source, context: &Context) -> Vec<Judged> {
             }))
         }
     };
-    judged.into_iter().filter(|rule| rule.demands != Ok(Demands::default())).collect()
+    judged
+        .into_iter()
+        .filter(|rule| rule.demands != Ok(Demands::default()))
+        .collect()
 }

@@ -15,7 +15,9 @@ fn check(pattern: &Value, subject: &Value, above: &[&Value], in_resources: bool)
     let above = [above, &[subject]].concat();
     match pattern {
         Value::Array(items) => Some(items.first().is_none_or(|item| {
-            list(subject).iter().all(|each| check(item, each, &above, in_resources).unwrap_or(true))
+            list(subject)
+                .iter()
+                .all(|each| check(item, each, &above, in_resources).unwrap_or(true))
         })),
         Value::Object(map) => {
             let mut holds = true;
@@ -23,13 +25,19 @@ fn check(pattern: &Value, subject: &Value, above: &[&Value], in_resources: bool)
                 let (anchor, key) = written
                     .strip_suffix(')')
                     .and_then(|key| key.split_once('('))
-                    .map_or((None, written.as_str()), |(anchor, key)| (Some(anchor), key));
+                    .map_or((None, written.as_str()), |(anchor, key)| {
+                        (Some(anchor), key)
+                    });
                 let inside = in_resources || key == "resources";
                 if !inside && !is_about_resources(inner) {
                     continue;
                 }
                 let value = subject.get(key);
-                let passes = || value.map_or(Some(*inner == Value::Null), |value| check(inner, value, &above, inside));
+                let passes = || {
+                    value.map_or(Some(*inner == Value::Null), |value| {
+                        check(inner, value, &above, inside)
+                    })
+                };
                 holds &= match anchor {
                     Some("X") => value.is_none(),
                     Some("=" | "+") => value.is_none() || passes()?,
@@ -50,32 +58,69 @@ fn check(pattern: &Value, subject: &Value, above: &[&Value], in_resources: bool)
 
 /// Replaces a reference such as `$(./../../requests/memory)`, which starts from the value being checked.
 fn resolve(pattern: &str, above: &[&Value]) -> String {
-    let Some((operator, reference)) = pattern.strip_suffix(')').and_then(|pattern| pattern.split_once("$(")) else {
+    let Some((operator, reference)) = pattern
+        .strip_suffix(')')
+        .and_then(|pattern| pattern.split_once("$("))
+    else {
         return pattern.to_owned();
     };
     let steps = || reference.split('/').filter(|step| *step != ".");
-    let from = above.len().checked_sub(1 + steps().filter(|step| *step == "..").count()).map(|index| above[index]);
-    let target = from.and_then(|from| steps().filter(|step| *step != "..").try_fold(from, |value, key| value.get(key)));
+    let from = above
+        .len()
+        .checked_sub(1 + steps().filter(|step| *step == "..").count())
+        .map(|index| above[index]);
+    let target = from.and_then(|from| {
+        steps()
+            .filter(|step| *step != "..")
+            .try_fold(from, |value, key| value.get(key))
+    });
     format!("{operator}{}", target.and_then(text).unwrap_or_default())
 }
 
 fn alternatives(pattern: &str, value: &str) -> bool {
-    pattern.split('|').any(|alternative| alternative.split('&').all(|term| compare(term.trim(), value)))
+    pattern.split('|').any(|alternative| {
+        alternative
+            .split('&')
+            .all(|term| compare(term.trim(), value))
+    })
 }
 
 fn compare(term: &str, value: &str) -> bool {
-    let order = |bound: &str| quantity::parse(value).ok()?.partial_cmp(&quantity::parse(bound).ok()?);
-    let within = |low, high| order(low).zip(order(high)).map(|(low, high)| low.is_ge() && high.is_le());
-    let operator = [">=", "<=", ">", "<", "!"].into_iter().find(|operator| term.starts_with(operator)).unwrap_or("");
+    let order = |bound: &str| {
+        quantity::parse(value)
+            .ok()?
+            .partial_cmp(&quantity::parse(bound).ok()?)
+    };
+    let within = |low, high| {
+        order(low)
+            .zip(order(high))
+            .map(|(low, high)| low.is_ge() && high.is_le())
+    };
+    let operator = [">=", "<=", ">", "<", "!"]
+        .into_iter()
+        .find(|operator| term.starts_with(operator))
+        .unwrap_or("");
     match (operator, term[operator.len()..].trim()) {
         ("!", rest) => !compare(rest, value),
         ("", _) => {
-            let outside = term.split_once("!-").and_then(|(low, high)| within(low, high)).map(|inside| !inside);
-            let inside = term.split_once('-').and_then(|(low, high)| within(low, high));
-            outside.or(inside).or(order(term).map(|order| order.is_eq())).unwrap_or_else(|| wildcard(term, value))
+            let outside = term
+                .split_once("!-")
+                .and_then(|(low, high)| within(low, high))
+                .map(|inside| !inside);
+            let inside = term
+                .split_once('-')
+                .and_then(|(low, high)| within(low, high));
+            outside
+                .or(inside)
+                .or(order(term).map(|order| order.is_eq()))
+                .unwrap_or_else(|| wildcard(term, value))
         }
         (operator, bound) => order(bound).is_some_and(|order| {
-            if order.is_eq() { operator.ends_with('=') } else { order.is_gt() == operator.starts_with('>') }
+            if order.is_eq() {
+                operator.ends_with('=')
+            } else {
+                order.is_gt() == operator.starts_with('>')
+            }
         }),
     }
 }
@@ -85,7 +130,12 @@ pub fn wildcard(pattern: &str, value: &str) -> bool {
     match pattern {
         "?*" => !value.is_empty(),
         _ if !pattern.contains(['*', '?']) => pattern == value,
-        _ => regex::Regex::new(&format!("^{}$", regex::escape(pattern).replace(r"\*", ".*").replace(r"\?", ".")))
-            .is_ok_and(|regex| regex.is_match(value)),
+        _ => regex::Regex::new(&format!(
+            "^{}$",
+            regex::escape(pattern)
+                .replace(r"\*", ".*")
+                .replace(r"\?", ".")
+        ))
+        .is_ok_and(|regex| regex.is_match(value)),
     }
 }

@@ -31,32 +31,59 @@ impl Chart for Bars {
     fn size(&self) -> (u32, u32) {
         (
             NAMES_PIXELS + 280 * self.panels.len() as u32,
-            HEAD_PIXELS + FOOT_PIXELS + self.categories.len() as u32 * ROW_PIXELS * (self.series.len() as u32 + 1),
+            HEAD_PIXELS
+                + FOOT_PIXELS
+                + self.categories.len() as u32 * ROW_PIXELS * (self.series.len() as u32 + 1),
         )
     }
 
     fn draw<B: DrawingBackend>(&self, area: &Area<B>) -> Drawn<B> {
         area.draw_text(&label(&self.title, 70), &font(17), (12, 8))?;
-        let blocks =
-            self.series.iter().filter(|_| self.series.len() > 1).map(|(name, colour)| (Mark::Block(*colour), *name));
-        let entries: Vec<_> = blocks.chain(self.threshold.map(|(_, name)| (Mark::Line(VERMILION, 2), name))).collect();
+        let blocks = self
+            .series
+            .iter()
+            .filter(|_| self.series.len() > 1)
+            .map(|(name, colour)| (Mark::Block(*colour), *name));
+        let entries: Vec<_> = blocks
+            .chain(
+                self.threshold
+                    .map(|(_, name)| (Mark::Line(VERMILION, 2), name)),
+            )
+            .collect();
         legend(area, 34, 4, &entries)?;
 
-        let (names, panels) = area.split_vertically(HEAD_PIXELS).1.split_horizontally(NAMES_PIXELS);
+        let (names, panels) = area
+            .split_vertically(HEAD_PIXELS)
+            .1
+            .split_horizontally(NAMES_PIXELS);
         let slots = self.series.len() + 1;
         for (row, name) in self.categories.iter().enumerate() {
             names.draw_text(
                 &label(name, 20),
                 &font(14),
-                (12, ((row * slots) as u32 * ROW_PIXELS + slots as u32 * ROW_PIXELS / 2) as i32 - 7),
+                (
+                    12,
+                    ((row * slots) as u32 * ROW_PIXELS + slots as u32 * ROW_PIXELS / 2) as i32 - 7,
+                ),
             )?;
         }
         let height = (self.categories.len() * slots) as f64;
-        for (panel, area) in self.panels.iter().zip(panels.split_evenly((1, self.panels.len()))) {
-            let longest =
-                stats::max(panel.values.iter().flatten().flatten().copied().chain(self.threshold.map(|line| line.0)))
-                    .filter(|longest| *longest > 0.0)
-                    .unwrap_or(1.0);
+        for (panel, area) in self
+            .panels
+            .iter()
+            .zip(panels.split_evenly((1, self.panels.len())))
+        {
+            let longest = stats::max(
+                panel
+                    .values
+                    .iter()
+                    .flatten()
+                    .flatten()
+                    .copied()
+                    .chain(self.threshold.map(|line| line.0)),
+            )
+            .filter(|longest| *longest > 0.0)
+            .unwrap_or(1.0);
             let mut chart = ChartBuilder::on(&area)
                 .margin_left(8)
                 .margin_bottom(6)
@@ -74,16 +101,19 @@ impl Chart for Bars {
                 .x_label_formatter(&tick)
                 .x_desc(panel.caption)
                 .draw()?;
-            chart.draw_series(
-                self.threshold.map(|(at, _)| PathElement::new([(at, 0.0), (at, height)], VERMILION.stroke_width(2))),
-            )?;
-            for (row, slot, value) in panel
-                .values
-                .iter()
-                .enumerate()
-                .flat_map(|(row, values)| values.iter().enumerate().map(move |(slot, value)| (row, slot, value)))
-            {
-                let (top, length) = (height - (row * slots + slot) as f64 - 0.5, value.unwrap_or(0.0));
+            chart.draw_series(self.threshold.map(|(at, _)| {
+                PathElement::new([(at, 0.0), (at, height)], VERMILION.stroke_width(2))
+            }))?;
+            for (row, slot, value) in panel.values.iter().enumerate().flat_map(|(row, values)| {
+                values
+                    .iter()
+                    .enumerate()
+                    .map(move |(slot, value)| (row, slot, value))
+            }) {
+                let (top, length) = (
+                    height - (row * slots + slot) as f64 - 0.5,
+                    value.unwrap_or(0.0),
+                );
                 let text = value.map_or("no data".to_owned(), |value| {
                     tick(&stats::rounded(
                         value,
@@ -96,9 +126,15 @@ impl Chart for Bars {
                         },
                     ))
                 });
-                chart
-                    .draw_series([Rectangle::new([(0.0, top), (length, top - 0.85)], self.series[slot].1.filled())])?;
-                chart.draw_series([Text::new(text, (length + 0.02 * longest, top - 0.05), font(12))])?;
+                chart.draw_series([Rectangle::new(
+                    [(0.0, top), (length, top - 0.85)],
+                    self.series[slot].1.filled(),
+                )])?;
+                chart.draw_series([Text::new(
+                    text,
+                    (length + 0.02 * longest, top - 0.05),
+                    font(12),
+                )])?;
             }
         }
         Ok(())

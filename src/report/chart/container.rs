@@ -3,7 +3,9 @@
 use plotters::prelude::*;
 use plotters::series::DashedLineSeries;
 
-use super::{Area, BLUE, Chart, Drawn, GREEN, GREY, GRID, Mark, ORANGE, VERMILION, font, label, legend, tick};
+use super::{
+    Area, BLUE, Chart, Drawn, GREEN, GREY, GRID, Mark, ORANGE, VERMILION, font, label, legend, tick,
+};
 use crate::model::advice::Advice;
 use crate::model::profile::{Kill, Phase, Point, Trace};
 use crate::model::quantity::{GI, MI};
@@ -52,11 +54,18 @@ impl<'a> ContainerChart<'a> {
     }
 
     pub fn name(&self) -> &'static str {
-        if self.view == View::Starts { "starts" } else { "window" }
+        if self.view == View::Starts {
+            "starts"
+        } else {
+            "window"
+        }
     }
 
     fn boot_kills(advice: &Advice) -> impl Iterator<Item = &Kill> {
-        advice.kills.iter().filter(|kill| kill.phase == Phase::Startup && kill.age_seconds < Some(HOUR))
+        advice
+            .kills
+            .iter()
+            .filter(|kill| kill.phase == Phase::Startup && kill.age_seconds < Some(HOUR))
     }
 
     /// Seconds in one unit of the horizontal axis, and its caption.
@@ -85,10 +94,9 @@ impl<'a> ContainerChart<'a> {
             None => point.throttled_ratio.map(|ratio| 100.0 * ratio.min(1.0)),
         };
         let gap = self.range.seconds() / 50.0;
-        let runs = self
-            .lines
-            .iter()
-            .flat_map(|line| line.chunk_by(|a, b| b.from - a.to < gap && value(a).is_some() == value(b).is_some()));
+        let runs = self.lines.iter().flat_map(|line| {
+            line.chunk_by(|a, b| b.from - a.to < gap && value(a).is_some() == value(b).is_some())
+        });
         let corners = |run: &[Point]| -> Vec<(f64, f64)> {
             let known = run.iter().filter_map(|point| Some((point, value(point)?)));
             match (self.view, resource) {
@@ -97,7 +105,9 @@ impl<'a> ContainerChart<'a> {
                     .filter(|_| run[0].from < 1.0)
                     .chain(known.map(|(point, y)| (point.to, y)))
                     .collect(),
-                (View::Starts, _) => known.flat_map(|(point, y)| [(point.from, y), (point.to, y)]).collect(),
+                (View::Starts, _) => known
+                    .flat_map(|(point, y)| [(point.from, y), (point.to, y)])
+                    .collect(),
                 (View::Window, _) => known
                     .clone()
                     .take(1)
@@ -113,8 +123,11 @@ impl<'a> ContainerChart<'a> {
     fn panel<B: DrawingBackend>(&self, area: &Area<B>, resource: Option<Resource>) -> Drawn<B> {
         let (advice, runs) = (self.advice, self.runs(resource));
         let levels = resource.into_iter().flat_map(|resource| {
-            [(advice.current, GREY, 3), (advice.recommended.unwrap_or_default(), ORANGE, 2)]
-                .map(|level| (resource, level))
+            [
+                (advice.current, GREY, 3),
+                (advice.recommended.unwrap_or_default(), ORANGE, 2),
+            ]
+            .map(|level| (resource, level))
         });
         let levels: Vec<(f64, bool, ShapeStyle)> = levels
             .flat_map(|(resource, (set, colour, width))| {
@@ -124,15 +137,19 @@ impl<'a> ContainerChart<'a> {
             .flatten()
             .collect();
         let kills: Vec<(f64, Option<f64>)> = match (resource, self.view) {
-            (Some(Resource::Memory), View::Starts) => {
-                Self::boot_kills(advice).filter_map(|kill| Some((kill.age_seconds?, kill.memory_limit_bytes))).collect()
-            }
-            (Some(Resource::Memory), View::Window) => {
-                advice.kills.iter().map(|kill| (kill.time, kill.memory_limit_bytes)).collect()
-            }
+            (Some(Resource::Memory), View::Starts) => Self::boot_kills(advice)
+                .filter_map(|kill| Some((kill.age_seconds?, kill.memory_limit_bytes)))
+                .collect(),
+            (Some(Resource::Memory), View::Window) => advice
+                .kills
+                .iter()
+                .map(|kill| (kill.time, kill.memory_limit_bytes))
+                .collect(),
             _ => Vec::new(),
         };
-        let mark = advice.memory_high_water_bytes.filter(|_| resource == Some(Resource::Memory));
+        let mark = advice
+            .memory_high_water_bytes
+            .filter(|_| resource == Some(Resource::Memory));
         let heights = runs
             .iter()
             .flatten()
@@ -160,8 +177,13 @@ impl<'a> ContainerChart<'a> {
             .y_label_area_size(58)
             .x_label_area_size(if resource.is_none() { 40 } else { 6 });
         builder.margin_bottom(if resource.is_none() { 6 } else { 0 });
-        let mut chart = builder.build_cartesian_2d(0.0..at((right, 0.0)).0, 0.0..1.08 * top / y_unit)?;
-        let x_label: &dyn Fn(&f64) -> String = if resource.is_none() { &tick } else { &|_| String::new() };
+        let mut chart =
+            builder.build_cartesian_2d(0.0..at((right, 0.0)).0, 0.0..1.08 * top / y_unit)?;
+        let x_label: &dyn Fn(&f64) -> String = if resource.is_none() {
+            &tick
+        } else {
+            &|_| String::new()
+        };
         let mut mesh = chart.configure_mesh();
         mesh.max_light_lines(0)
             .bold_line_style(GRID)
@@ -173,7 +195,11 @@ impl<'a> ContainerChart<'a> {
         mesh.x_label_formatter(x_label)
             .y_label_formatter(&tick)
             .y_desc(caption)
-            .x_desc(if resource.is_none() { x_caption } else { String::new() })
+            .x_desc(if resource.is_none() {
+                x_caption
+            } else {
+                String::new()
+            })
             .draw()?;
 
         for (level, is_limit, style) in levels {
@@ -197,19 +223,21 @@ impl<'a> ContainerChart<'a> {
             .and_then(|startup| startup.seconds)
             .filter(|_| self.view == View::Starts && advice.steady.is_some())
         {
-            chart.draw_series(LineSeries::new([at((end, 0.0)), at((end, 1.08 * top))], GREEN.stroke_width(2)))?;
+            chart.draw_series(LineSeries::new(
+                [at((end, 0.0)), at((end, 1.08 * top))],
+                GREEN.stroke_width(2),
+            ))?;
         }
-        let ink = BLUE.mix(if self.lines.len() > 4 { 0.55 } else { 0.9 }).stroke_width(2);
-        chart.draw_series(
-            runs.iter().map(|run| PathElement::new(run.iter().copied().map(at).collect::<Vec<_>>(), ink)),
-        )?;
-        chart.draw_series(
-            kills
-                .iter()
-                .rev()
-                .take(200)
-                .map(|(x, limit)| Cross::new(at((*x, limit.unwrap_or(top))), 5, VERMILION.stroke_width(2))),
-        )?;
+        let ink = BLUE
+            .mix(if self.lines.len() > 4 { 0.55 } else { 0.9 })
+            .stroke_width(2);
+        chart
+            .draw_series(runs.iter().map(|run| {
+                PathElement::new(run.iter().copied().map(at).collect::<Vec<_>>(), ink)
+            }))?;
+        chart.draw_series(kills.iter().rev().take(200).map(|(x, limit)| {
+            Cross::new(at((*x, limit.unwrap_or(top))), 5, VERMILION.stroke_width(2))
+        }))?;
         if runs.is_empty() {
             let reason = if resource.is_none() && advice.current.cpu_limit_cores.is_none() {
                 "no CPU limit"
@@ -229,10 +257,25 @@ impl Chart for ContainerChart<'_> {
 
     fn draw<B: DrawingBackend>(&self, area: &Area<B>) -> Drawn<B> {
         let starts = self.view == View::Starts;
-        let subject = if starts { "starts by age" } else { "the whole window" };
-        area.draw_text(&format!("{}: {subject}", label(&self.advice.path(), 44)), &font(17), (12, 8))?;
+        let subject = if starts {
+            "starts by age"
+        } else {
+            "the whole window"
+        };
+        area.draw_text(
+            &format!("{}: {subject}", label(&self.advice.path(), 44)),
+            &font(17),
+            (12, 8),
+        )?;
         let entries = [
-            Some((Mark::Line(BLUE, 2), if starts { "each start" } else { "busiest replica" })),
+            Some((
+                Mark::Line(BLUE, 2),
+                if starts {
+                    "each start"
+                } else {
+                    "busiest replica"
+                },
+            )),
             Some((Mark::Line(GREY, 3), "current limit")),
             Some((Mark::Line(ORANGE, 2), "advised limit")),
             Some((Mark::Dashes(BLUE, 1), "high-water mark")),
@@ -241,7 +284,12 @@ impl Chart for ContainerChart<'_> {
             Some((Mark::Cross(VERMILION), "OOM kill")),
             starts.then_some((Mark::Line(GREEN, 2), "end of startup")),
         ];
-        legend(area, 34, 3, &entries.into_iter().flatten().collect::<Vec<_>>())?;
+        legend(
+            area,
+            34,
+            3,
+            &entries.into_iter().flatten().collect::<Vec<_>>(),
+        )?;
         let panels = area.split_by_breakpoints([0; 0], [88, 248, 408]);
         [Some(Resource::Cpu), Some(Resource::Memory), None]
             .into_iter()

@@ -36,7 +36,10 @@ pub trait Chart {
     fn png(&self) -> Result<Vec<u8>> {
         let (width, height) = self.size();
         let (mut pixels, mut file) = (vec![0; (width * height * 3) as usize], Vec::new());
-        paint(self, BitMapBackend::with_buffer(&mut pixels, (width, height)))?;
+        paint(
+            self,
+            BitMapBackend::with_buffer(&mut pixels, (width, height)),
+        )?;
         let mut encoder = png::Encoder::new(&mut file, width, height);
         encoder.set_color(png::ColorType::Rgb);
         encoder.set_compression(png::Compression::Fast);
@@ -49,7 +52,12 @@ fn paint<B: DrawingBackend>(chart: &(impl Chart + ?Sized), backend: B) -> Result
     static FONT: Once = Once::new();
     FONT.call_once(|| {
         assert!(
-            plotters::style::register_font("sans-serif", FontStyle::Normal, dejavu::sans::regular()).is_ok(),
+            plotters::style::register_font(
+                "sans-serif",
+                FontStyle::Normal,
+                dejavu::sans::regular()
+            )
+            .is_ok(),
             "the embedded font is valid"
         )
     });
@@ -70,7 +78,11 @@ pub fn label(text: &str, letters: usize) -> String {
     if all.len() <= letters {
         all.iter().collect()
     } else {
-        all[..letters / 2].iter().chain(&['…']).chain(&all[all.len() - letters / 2..]).collect()
+        all[..letters / 2]
+            .iter()
+            .chain(&['…'])
+            .chain(&all[all.len() - letters / 2..])
+            .collect()
     }
 }
 
@@ -83,18 +95,36 @@ pub enum Mark {
 }
 
 /// Draws a legend in rows of `columns` entries, from the height `top` down.
-pub fn legend<B: DrawingBackend>(area: &Area<B>, top: i32, columns: usize, entries: &[(Mark, &str)]) -> Drawn<B> {
+pub fn legend<B: DrawingBackend>(
+    area: &Area<B>,
+    top: i32,
+    columns: usize,
+    entries: &[(Mark, &str)],
+) -> Drawn<B> {
     let width = (area.dim_in_pixel().0 as i32 - 16) / columns as i32;
     for (index, (mark, text)) in entries.iter().enumerate() {
-        let (x, y) = (12 + (index % columns) as i32 * width, top + (index / columns) as i32 * 17);
+        let (x, y) = (
+            12 + (index % columns) as i32 * width,
+            top + (index / columns) as i32 * 17,
+        );
         let stroke = |from: i32, to: i32, colour: &RGBColor, width: u32| {
-            area.draw(&PathElement::new([(x + from, y + 6), (x + to, y + 6)], colour.stroke_width(width)))
+            area.draw(&PathElement::new(
+                [(x + from, y + 6), (x + to, y + 6)],
+                colour.stroke_width(width),
+            ))
         };
         match mark {
             Mark::Line(colour, width) => stroke(0, 20, colour, *width)?,
-            Mark::Dashes(colour, width) => stroke(0, 8, colour, *width).and(stroke(12, 20, colour, *width))?,
-            Mark::Cross(colour) => area.draw(&Cross::new((x + 10, y + 6), 4, colour.stroke_width(2)))?,
-            Mark::Block(colour) => area.draw(&Rectangle::new([(x + 4, y), (x + 18, y + 12)], colour.filled()))?,
+            Mark::Dashes(colour, width) => {
+                stroke(0, 8, colour, *width).and(stroke(12, 20, colour, *width))?
+            }
+            Mark::Cross(colour) => {
+                area.draw(&Cross::new((x + 10, y + 6), 4, colour.stroke_width(2)))?
+            }
+            Mark::Block(colour) => area.draw(&Rectangle::new(
+                [(x + 4, y), (x + 18, y + 12)],
+                colour.filled(),
+            ))?,
         }
         area.draw_text(text, &font(13), (x + 25, y))?;
     }

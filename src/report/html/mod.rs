@@ -46,8 +46,13 @@ pub struct Page<'a> {
 
 /// The address of a view, after the `#`.
 pub fn route(cluster: Option<&str>, parts: &[&str]) -> String {
-    const KEPT: &percent_encoding::AsciiSet = &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.');
-    cluster.iter().chain(parts).map(|part| format!("/{}", percent_encoding::utf8_percent_encode(part, KEPT))).collect()
+    const KEPT: &percent_encoding::AsciiSet =
+        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    cluster
+        .iter()
+        .chain(parts)
+        .map(|part| format!("/{}", percent_encoding::utf8_percent_encode(part, KEPT)))
+        .collect()
 }
 
 fn namespace_route(advice: &Advice) -> String {
@@ -55,14 +60,22 @@ fn namespace_route(advice: &Advice) -> String {
 }
 
 pub fn workload_route(advice: &Advice) -> String {
-    route(advice.cluster.as_deref(), &[&advice.namespace, &advice.kind, &advice.workload])
+    route(
+        advice.cluster.as_deref(),
+        &[&advice.namespace, &advice.kind, &advice.workload],
+    )
 }
 
 impl<'a> Entry<'a> {
     pub fn new(advice: &'a Advice, starts: &[Start], svgs: &[String]) -> Result<Self> {
         let charts = svgs
             .iter()
-            .map(|svg| chart(svg, &format!("CPU, memory and throttling of {}", advice.path())))
+            .map(|svg| {
+                chart(
+                    svg,
+                    &format!("CPU, memory and throttling of {}", advice.path()),
+                )
+            })
             .collect::<Result<Vec<_>>>()?;
         let details = html! {
             template data-workload=(workload_route(advice)) {
@@ -146,7 +159,9 @@ pub fn plain_page(title: &str, svgs: &[String], document: &Document) -> String {
 impl Page<'_> {
     pub fn render(&self) -> String {
         let all = || self.entries.iter().map(|entry| entry.advice);
-        let serious = all().filter(|advice| advice.severity() > Some(Severity::Info)).count();
+        let serious = all()
+            .filter(|advice| advice.severity() > Some(Severity::Info))
+            .count();
         html! {
             (DOCTYPE)
             html lang="en" {
@@ -183,9 +198,13 @@ impl Page<'_> {
     }
 
     fn namespace_totals(&self) -> Markup {
-        let mut namespaces: indexmap::IndexMap<(Option<&str>, &str), Vec<&Advice>> = indexmap::IndexMap::new();
+        let mut namespaces: indexmap::IndexMap<(Option<&str>, &str), Vec<&Advice>> =
+            indexmap::IndexMap::new();
         for Entry { advice, .. } in &self.entries {
-            namespaces.entry((advice.cluster.as_deref(), &advice.namespace)).or_default().push(advice);
+            namespaces
+                .entry((advice.cluster.as_deref(), &advice.namespace))
+                .or_default()
+                .push(advice);
         }
         let rows = html! {
             @for ((cluster, namespace), containers) in &namespaces {

@@ -51,7 +51,10 @@ pub fn notes(report: &Report, threshold: f64) -> Result<Vec<(String, Markup)>> {
             ul { @for sentence in namespace.sentences(report.currency.as_deref()) { li { (sentence) } } }
             @if let Some(trend) = namespace.trend_chart(threshold) { (chart(&trend.svg()?, "Requests over usage, window by window")?) }
         };
-        Ok((route(namespace.cluster.as_deref(), &[&namespace.namespace]), markup))
+        Ok((
+            route(namespace.cluster.as_deref(), &[&namespace.namespace]),
+            markup,
+        ))
     };
     report.namespaces.iter().map(note).collect()
 }

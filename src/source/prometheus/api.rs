@@ -10,11 +10,18 @@ use super::failure::Failure;
 use super::series::{Labels, Sample, Series};
 
 /// Thanos and VictoriaMetrics answer in part, or from downsampled or cached data, unless told not to.
-const WHOLE_AND_RAW: [(&str, &str); 4] =
-    [("partial_response", "false"), ("max_source_resolution", "0"), ("deny_partial_response", "1"), ("nocache", "1")];
+const WHOLE_AND_RAW: [(&str, &str); 4] = [
+    ("partial_response", "false"),
+    ("max_source_resolution", "0"),
+    ("deny_partial_response", "1"),
+    ("nocache", "1"),
+];
 
 pub fn request(method: Method, endpoint: &str, parameters: &[(&str, String)]) -> Request {
-    let form = Serializer::new(String::new()).extend_pairs(parameters).extend_pairs(WHOLE_AND_RAW).finish();
+    let form = Serializer::new(String::new())
+        .extend_pairs(parameters)
+        .extend_pairs(WHOLE_AND_RAW)
+        .finish();
     match method {
         Method::GET => Request {
             method,
@@ -42,7 +49,10 @@ struct Envelope<T> {
     is_partial: bool,
 }
 
-pub async fn answer<T: DeserializeOwned + Default>(connection: &Connection, request: &Request) -> Result<T, Failure> {
+pub async fn answer<T: DeserializeOwned + Default>(
+    connection: &Connection,
+    request: &Request,
+) -> Result<T, Failure> {
     let body = connection.send(request).await?.bytes().await?;
     let envelope: Envelope<T> = serde_json::from_slice(&body).map_err(|error| match body.trim_ascii_start().first() {
         _ if error.is_eof() => Failure::transient("the answer was cut short"),
@@ -50,10 +60,17 @@ pub async fn answer<T: DeserializeOwned + Default>(connection: &Connection, requ
         _ => Failure::Fatal("its answer is not the Prometheus API's: check the URL".into()),
     })?;
     if envelope.status != "success" {
-        return Err(Failure::Refused(format!("the query failed ({})", connection.redact(&envelope.error))));
+        return Err(Failure::Refused(format!(
+            "the query failed ({})",
+            connection.redact(&envelope.error)
+        )));
     }
     // The engine's remarks on an expression say nothing about missing data.
-    let warning = envelope.warnings.iter().flatten().find(|warning| !warning.starts_with("PromQL "));
+    let warning = envelope
+        .warnings
+        .iter()
+        .flatten()
+        .find(|warning| !warning.starts_with("PromQL "));
     if envelope.is_partial || warning.is_some() {
         let cause = warning.map_or("isPartial".to_owned(), |warning| connection.redact(warning));
         return Err(Failure::transient(format!(
@@ -80,18 +97,28 @@ struct Number(f64);
 
 impl<'de> Deserialize<'de> for Number {
     fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        <&str>::deserialize(input)?.parse().map(Self).map_err(serde::de::Error::custom)
+        <&str>::deserialize(input)?
+            .parse()
+            .map(Self)
+            .map_err(serde::de::Error::custom)
     }
 }
 
 impl Matrix {
     pub fn into_series(self) -> Vec<Series> {
         let samples = |values: Vec<(f64, Number)>| -> Vec<Sample> {
-            values.into_iter().map(|(time, value)| (time, value.0)).filter(|sample| sample.1.is_finite()).collect()
+            values
+                .into_iter()
+                .map(|(time, value)| (time, value.0))
+                .filter(|sample| sample.1.is_finite())
+                .collect()
         };
         let series = self.result.into_iter().flatten();
         series
-            .map(|found| Series { labels: found.metric, samples: samples(found.values) })
+            .map(|found| Series {
+                labels: found.metric,
+                samples: samples(found.values),
+            })
             .filter(|found| !found.samples.is_empty())
             .collect()
     }

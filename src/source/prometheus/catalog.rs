@@ -35,12 +35,18 @@ pub type Workloads = Vec<(Owner, Vec<PodEntry>)>;
 pub async fn read(client: &Client, place: &Place, window: Window) -> Result<Vec<Workloads>> {
     let ownership = async {
         match &place.state {
-            Some(scope) => client.label_sets(scope.read(&query::OWNERSHIP, &[], window)).await,
+            Some(scope) => {
+                client
+                    .label_sets(scope.read(&query::OWNERSHIP, &[], window))
+                    .await
+            }
             None => Ok(Vec::new()),
         }
     };
-    let (containers, ownership) =
-        tokio::try_join!(client.label_sets(place.cadvisor.read(&query::CPU_RATE, &[], window)), ownership)?;
+    let (containers, ownership) = tokio::try_join!(
+        client.label_sets(place.cadvisor.read(&query::CPU_RATE, &[], window)),
+        ownership
+    )?;
     let workloads = group(&containers, &ownership);
     let pods: usize = workloads.values().map(Vec::len).sum();
     let even_share = pods.div_ceil(pods.div_ceil(PODS_PER_SHARD).max(1));
@@ -67,7 +73,9 @@ fn group(containers: &[Labels], ownership: &[Labels]) -> BTreeMap<Owner, Vec<Pod
     for labels in ownership {
         let owned = match labels.name() {
             "kube_replicaset_owner" => ("ReplicaSet", labels.get("replicaset")),
-            "kube_replicationcontroller_owner" => ("ReplicationController", labels.get("replicationcontroller")),
+            "kube_replicationcontroller_owner" => {
+                ("ReplicationController", labels.get("replicationcontroller"))
+            }
             "kube_job_owner" => ("Job", labels.get("job_name")),
             name => {
                 let pod = pods.entry(labels.exported("pod")).or_default();
@@ -93,7 +101,11 @@ fn group(containers: &[Labels], ownership: &[Labels]) -> BTreeMap<Owner, Vec<Pod
     for (name, pod) in pods.into_iter().filter(|(name, _)| !name.is_empty()) {
         let owner = top_owner(name, &owners);
         let may_complete = !owner.keeps_running();
-        workloads.entry(owner).or_default().push(PodEntry { name: name.to_owned(), may_complete, ..pod });
+        workloads.entry(owner).or_default().push(PodEntry {
+            name: name.to_owned(),
+            may_complete,
+            ..pod
+        });
     }
     adopt_guesses(workloads)
 }
@@ -112,7 +124,11 @@ fn top_owner(pod: &str, owners: &HashMap<(&str, &str), (&str, &str)>) -> Owner {
             },
         }
     }
-    Owner { kind: current.0.to_owned(), name: current.1.to_owned(), guessed: false }
+    Owner {
+        kind: current.0.to_owned(),
+        name: current.1.to_owned(),
+        guessed: false,
+    }
 }
 
 /// With no owner series, strips what Kubernetes appends to the names that it generates.
@@ -121,25 +137,51 @@ fn guess((kind, name): (&str, &str)) -> Option<Owner> {
         let random = "[bcdfghjklmnpqrstvwxz2456789]";
         [
             ("Pod", "CronJob", format!("-[0-9]{{8}}-{random}{{5}}$")),
-            ("Pod", "Deployment", format!("-[4-9bcdf]{{6,10}}-{random}{{5}}$")),
+            (
+                "Pod",
+                "Deployment",
+                format!("-[4-9bcdf]{{6,10}}-{random}{{5}}$"),
+            ),
             ("Pod", "StatefulSet", "-[0-9]{1,3}$".to_owned()),
             ("Pod", "Unknown", format!("-{random}{{5}}$")),
             ("Job", "CronJob", "-[0-9]{8}$".to_owned()),
             ("ReplicaSet", "Deployment", "-[4-9bcdf]{6,10}$".to_owned()),
         ]
-        .map(|(owned, owner, suffix)| (owned, owner, Regex::new(&suffix).expect("the pattern is valid")))
+        .map(|(owned, owner, suffix)| {
+            (
+                owned,
+                owner,
+                Regex::new(&suffix).expect("the pattern is valid"),
+            )
+        })
     });
-    let (owner, end) =
-        SUFFIXES.iter().filter(|rule| rule.0 == kind).find_map(|rule| Some((rule.1, rule.2.find(name)?.start())))?;
-    Some(Owner { kind: owner.to_owned(), name: name[..end].to_owned(), guessed: true })
+    let (owner, end) = SUFFIXES
+        .iter()
+        .filter(|rule| rule.0 == kind)
+        .find_map(|rule| Some((rule.1, rule.2.find(name)?.start())))?;
+    Some(Owner {
+        kind: owner.to_owned(),
+        name: name[..end].to_owned(),
+        guessed: true,
+    })
 }
 
 /// A pod too brief for kube-state-metrics to see joins the known workload that its name points to.
 fn adopt_guesses(mut workloads: BTreeMap<Owner, Vec<PodEntry>>) -> BTreeMap<Owner, Vec<PodEntry>> {
-    let known: HashMap<String, Owner> =
-        workloads.keys().filter(|owner| !owner.guessed).map(|owner| (owner.name.clone(), owner.clone())).collect();
-    for guessed in workloads.keys().filter(|owner| owner.guessed).cloned().collect::<Vec<_>>() {
-        let fits = |owner: &&Owner| owner.kind == guessed.kind || guessed.kind == "Unknown" || owner.kind == "Rollout";
+    let known: HashMap<String, Owner> = workloads
+        .keys()
+        .filter(|owner| !owner.guessed)
+        .map(|owner| (owner.name.clone(), owner.clone()))
+        .collect();
+    for guessed in workloads
+        .keys()
+        .filter(|owner| owner.guessed)
+        .cloned()
+        .collect::<Vec<_>>()
+    {
+        let fits = |owner: &&Owner| {
+            owner.kind == guessed.kind || guessed.kind == "Unknown" || owner.kind == "Rollout"
+        };
         if let Some(owner) = known.get(&guessed.name).filter(fits) {
             let pods = workloads.remove(&guessed).unwrap_or_default();
             workloads.entry(owner.clone()).or_default().extend(pods);
@@ -153,7 +195,14 @@ mod tests {
     use super::*;
 
     fn owner(metric: &str, label: &str, name: &str, kind: &str, owner: &str) -> Labels {
-        [("__name__", metric), (label, name), ("owner_kind", kind), ("owner_name", owner)].into_iter().collect()
+        [
+            ("__name__", metric),
+            (label, name),
+            ("owner_kind", kind),
+            ("owner_name", owner),
+        ]
+        .into_iter()
+        .collect()
     }
 
     #[test]
@@ -161,9 +210,21 @@ mod tests {
         let pod = |name, kind, parent| owner("kube_pod_owner", "pod", name, kind, parent);
         let ownership = [
             pod("api-gateway-x", "ReplicaSet", "rs-1"),
-            owner("kube_replicaset_owner", "replicaset", "rs-1", "Rollout", "api"),
+            owner(
+                "kube_replicaset_owner",
+                "replicaset",
+                "rs-1",
+                "Rollout",
+                "api",
+            ),
             pod("lone-x", "ReplicaSet", "lone-6b9c7d8f5d"),
-            owner("kube_replicaset_owner", "replicaset", "lone-6b9c7d8f5d", "<none>", "<none>"),
+            owner(
+                "kube_replicaset_owner",
+                "replicaset",
+                "lone-6b9c7d8f5d",
+                "<none>",
+                "<none>",
+            ),
             pod("run-x", "Job", "run"),
             owner("kube_job_owner", "job_name", "run", "CronJob", "nightly"),
             pod("db-1", "Cluster", "db"),

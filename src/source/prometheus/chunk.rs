@@ -97,7 +97,11 @@ impl Bits<'_> {
             64 => self.take(64) as i64,
             width => {
                 let raw = self.take(width) as i64;
-                if raw > 1 << (width - 1) { raw - (1 << width) } else { raw }
+                if raw > 1 << (width - 1) {
+                    raw - (1 << width)
+                } else {
+                    raw
+                }
             }
         }
     }
@@ -117,15 +121,30 @@ pub(super) mod tests {
     fn decodes_a_chunk_that_prometheus_wrote() {
         let mut samples = Vec::new();
         decode(&vector(), &mut samples).unwrap();
-        let expected = [(0, 0.5), (10000, 1.5), (20000, 1.5), (38192, 2.25), (50000, 2.5), (120000, 40.0)];
-        assert_eq!(samples, expected.map(|(offset, value)| ((1_700_000_000_000i64 + offset) as f64 / 1000.0, value)));
+        let expected = [
+            (0, 0.5),
+            (10000, 1.5),
+            (20000, 1.5),
+            (38192, 2.25),
+            (50000, 2.5),
+            (120000, 40.0),
+        ];
+        assert_eq!(
+            samples,
+            expected
+                .map(|(offset, value)| ((1_700_000_000_000i64 + offset) as f64 / 1000.0, value))
+        );
     }
 
     #[test]
     fn refuses_every_truncation() {
         let whole = vector();
         for length in 0..whole.len() {
-            assert_eq!(decode(&whole[..length], &mut Vec::new()), Err(Damaged), "{length} bytes");
+            assert_eq!(
+                decode(&whole[..length], &mut Vec::new()),
+                Err(Damaged),
+                "{length} bytes"
+            );
         }
     }
 

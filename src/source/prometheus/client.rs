@@ -24,7 +24,16 @@ const ATTEMPTS: u32 = 9;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(100);
 const READS_PER_REMOTE_REQUEST: usize = 64;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, schemars::JsonSchema, clap::ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    serde::Deserialize,
+    schemars::JsonSchema,
+    clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
     /// Remote read where it works, otherwise PromQL
@@ -80,9 +89,15 @@ impl Client {
         if self.protocol == Protocol::Promql {
             return Ok(());
         }
-        let attempts = if self.protocol == Protocol::Remote { ATTEMPTS } else { 3 };
+        let attempts = if self.protocol == Protocol::Remote {
+            ATTEMPTS
+        } else {
+            3
+        };
         let refusal = match self
-            .remote(std::slice::from_ref(probe), attempts, &|_, series| series.samples.first().copied())
+            .remote(std::slice::from_ref(probe), attempts, &|_, series| {
+                series.samples.first().copied()
+            })
             .await
         {
             Ok(found) if found.is_empty() => "it returned no samples".to_owned(),
@@ -106,11 +121,15 @@ impl Client {
 
     /// An endpoint that servers may lack.
     pub async fn optional<T: DeserializeOwned + Default>(&self, endpoint: &str) -> Option<T> {
-        api::answer(&self.connection, &api::request(Method::GET, endpoint, &[])).await.ok()
+        api::answer(&self.connection, &api::request(Method::GET, endpoint, &[]))
+            .await
+            .ok()
     }
 
     pub async fn metric_names(&self, window: Window) -> Result<BTreeSet<String>> {
-        self.json(Method::GET, "label/__name__/values", &bounds(window)).await.map_err(|failure| self.explain(failure))
+        self.json(Method::GET, "label/__name__/values", &bounds(window))
+            .await
+            .map_err(|failure| self.explain(failure))
     }
 
     /// The values of a label, or with `None` the names of all labels.
@@ -123,17 +142,23 @@ impl Client {
             Ok(found) => Ok(found),
             Err(Failure::Absent(_) | Failure::Refused(_) | Failure::TooLarge(_)) => {
                 let sets = self.label_sets(read.clone()).await?;
-                let pairs =
-                    sets.iter().flat_map(Labels::iter).filter(|(name, _)| label.is_none_or(|label| label == *name));
-                Ok(pairs.map(|(name, value)| if label.is_some() { value } else { name }.to_owned()).collect())
+                let pairs = sets
+                    .iter()
+                    .flat_map(Labels::iter)
+                    .filter(|(name, _)| label.is_none_or(|label| label == *name));
+                Ok(pairs
+                    .map(|(name, value)| if label.is_some() { value } else { name }.to_owned())
+                    .collect())
             }
             Err(failure) => Err(self.explain(failure)),
         }
     }
 
     pub async fn label_sets(&self, read: Read) -> Result<Vec<Labels>> {
-        self.splitting(read, HOUR, |read| async move { self.json(Method::POST, "series", &matching(&read)).await })
-            .await
+        self.splitting(read, HOUR, |read| async move {
+            self.json(Method::POST, "series", &matching(&read)).await
+        })
+        .await
     }
 
     /// Raw samples. A series may come in several pieces.
@@ -142,25 +167,46 @@ impl Client {
         let batch = |reads: Vec<Read>| async move {
             let trim = |index: usize, series: &Series| {
                 let samples = series.samples.inside(reads.get(index)?.window);
-                (!samples.is_empty()).then(|| Series { labels: series.labels.clone(), samples: samples.to_vec() })
+                (!samples.is_empty()).then(|| Series {
+                    labels: series.labels.clone(),
+                    samples: samples.to_vec(),
+                })
             };
             if let Some(found) = self.remote_if_possible(&reads, &trim).await? {
                 return Ok(found);
             }
-            let each =
-                reads.iter().map(|read| self.splitting(read.clone(), MINUTE / 4.0, |read| self.raw_by_promql(read)));
+            let each = reads.iter().map(|read| {
+                self.splitting(read.clone(), MINUTE / 4.0, |read| self.raw_by_promql(read))
+            });
             anyhow::Ok(try_join_all(each).await?.into_iter().flatten().collect())
         };
-        let batches = reads.chunks(READS_PER_REMOTE_REQUEST).map(<[Read]>::to_vec).map(batch);
+        let batches = reads
+            .chunks(READS_PER_REMOTE_REQUEST)
+            .map(<[Read]>::to_vec)
+            .map(batch);
         Ok(try_join_all(batches).await?.into_iter().flatten().collect())
     }
 
     async fn raw_by_promql(&self, read: Read) -> Result<Vec<Series>, Failure> {
         // A second more, because ranges leave out their start from Prometheus 3 on.
-        let query = format!("{}[{}s]", read.selector(), read.window.seconds().ceil() + 1.0);
-        let parameters = [("query", query), ("time", format!("{:.3}", read.window.end))];
-        let mut found = self.json::<Matrix>(Method::POST, "query", &parameters).await?.into_series();
-        found.iter_mut().for_each(|series| series.samples.retain(|sample| read.window.contains(sample.0)));
+        let query = format!(
+            "{}[{}s]",
+            read.selector(),
+            read.window.seconds().ceil() + 1.0
+        );
+        let parameters = [
+            ("query", query),
+            ("time", format!("{:.3}", read.window.end)),
+        ];
+        let mut found = self
+            .json::<Matrix>(Method::POST, "query", &parameters)
+            .await?
+            .into_series();
+        found.iter_mut().for_each(|series| {
+            series
+                .samples
+                .retain(|sample| read.window.contains(sample.0))
+        });
         Ok(found)
     }
 
@@ -174,47 +220,96 @@ impl Client {
         keep: &(impl Fn(&[Sample]) -> Vec<Sample> + Sync),
     ) -> Result<RolledUp> {
         let reduce = |_, Series { labels, samples }: &Series| {
-            let series = |samples| Series { labels: labels.clone(), samples };
-            let points = rollups.iter().map(|rollup| series(rollup.apply(samples, grid, step)));
-            Some((points.enumerate().collect::<Vec<_>>(), series(keep(samples.inside(read.window)))))
+            let series = |samples| Series {
+                labels: labels.clone(),
+                samples,
+            };
+            let points = rollups
+                .iter()
+                .map(|rollup| series(rollup.apply(samples, grid, step)));
+            Some((
+                points.enumerate().collect::<Vec<_>>(),
+                series(keep(samples.inside(read.window))),
+            ))
         };
         if read.names.is_empty() {
             return Ok(RolledUp::default());
-        } else if let Some(found) = self.remote_if_possible(std::slice::from_ref(&read), &reduce).await? {
+        } else if let Some(found) = self
+            .remote_if_possible(std::slice::from_ref(&read), &reduce)
+            .await?
+        {
             let (points, raw): (Vec<_>, Vec<_>) = found.into_iter().unzip();
-            return Ok(RolledUp { points: points.into_iter().flatten().collect(), raw: Some(raw) });
+            return Ok(RolledUp {
+                points: points.into_iter().flatten().collect(),
+                raw: Some(raw),
+            });
         }
-        let read = Read { window: grid, ..read };
-        let each = rollups.iter().map(|rollup| self.evaluate(rollup.query, Some(rollup.range), read.clone(), step));
-        let found = try_join_all(each.collect::<Vec<_>>()).await?.into_iter().enumerate();
+        let read = Read {
+            window: grid,
+            ..read
+        };
+        let each = rollups
+            .iter()
+            .map(|rollup| self.evaluate(rollup.query, Some(rollup.range), read.clone(), step));
+        let found = try_join_all(each.collect::<Vec<_>>())
+            .await?
+            .into_iter()
+            .enumerate();
         Ok(RolledUp {
-            points: found.flat_map(|(index, found)| found.into_iter().map(move |series| (index, series))).collect(),
+            points: found
+                .flat_map(|(index, found)| found.into_iter().map(move |series| (index, series)))
+                .collect(),
             raw: None,
         })
     }
 
     /// Has the server evaluate a query at each multiple of `step`.
-    pub async fn evaluate(&self, query: &Query, range: Option<f64>, read: Read, step: f64) -> Result<Vec<Series>> {
+    pub async fn evaluate(
+        &self,
+        query: &Query,
+        range: Option<f64>,
+        read: Read,
+        step: f64,
+    ) -> Result<Vec<Series>> {
         self.splitting(read, step, |read| async move {
-            let grid = Window::new((read.window.start / step).ceil() * step, (read.window.end / step).floor() * step);
+            let grid = Window::new(
+                (read.window.start / step).ceil() * step,
+                (read.window.end / step).floor() * step,
+            );
             if grid.start > grid.end {
                 return Ok(Vec::new());
             }
-            let text = query.around(read.selector() + &range.map_or_default(|range| format!("[{}s]", range.ceil())));
-            let parameters = [&bounds(grid)[..], &[("query", text), ("step", step.to_string())]].concat();
-            Ok(self.json::<Matrix>(Method::POST, "query_range", &parameters).await?.into_series())
+            let text = query.around(
+                read.selector() + &range.map_or_default(|range| format!("[{}s]", range.ceil())),
+            );
+            let parameters = [
+                &bounds(grid)[..],
+                &[("query", text), ("step", step.to_string())],
+            ]
+            .concat();
+            Ok(self
+                .json::<Matrix>(Method::POST, "query_range", &parameters)
+                .await?
+                .into_series())
         })
         .await
     }
 
     /// Goes depth first, so that a read which no size can save fails after a few requests.
-    async fn splitting<T, F>(&self, read: Read, shortest: f64, attempt: impl Fn(Read) -> F) -> Result<Vec<T>>
+    async fn splitting<T, F>(
+        &self,
+        read: Read,
+        shortest: f64,
+        attempt: impl Fn(Read) -> F,
+    ) -> Result<Vec<T>>
     where
         F: Future<Output = Result<Vec<T>, Failure>>,
     {
         let (mut pending, mut found) = (vec![read], Vec::new());
         while let Some(read) = pending.pop() {
-            if read.names.len() != 1 && (read.names.is_empty() || self.one_name_at_a_time.load(Relaxed)) {
+            if read.names.len() != 1
+                && (read.names.is_empty() || self.one_name_at_a_time.load(Relaxed))
+            {
                 pending.extend(read.by_name());
                 continue;
             }
@@ -228,7 +323,8 @@ impl Client {
             let parts = match &failure {
                 _ if self.has_gone_silent() => Vec::new(),
                 Failure::Refused(cause) if read.names.len() > 1 => {
-                    self.one_name_at_a_time.fetch_or(cause.contains("name"), Relaxed);
+                    self.one_name_at_a_time
+                        .fetch_or(cause.contains("name"), Relaxed);
                     read.by_name()
                 }
                 Failure::Refused(_) | Failure::TooLarge(_) => read.split(shortest),
@@ -249,7 +345,8 @@ impl Client {
         parameters: &[(&str, String)],
     ) -> Result<T, Failure> {
         let request = api::request(method, endpoint, parameters);
-        self.retrying(ATTEMPTS, || api::answer(&self.connection, &request)).await
+        self.retrying(ATTEMPTS, || api::answer(&self.connection, &request))
+            .await
     }
 
     /// `None` when these reads must go through PromQL, which can be split.
@@ -269,7 +366,9 @@ impl Client {
             Err(Failure::TooLarge(_) | Failure::Refused(_)) => Ok(None),
             Err(failure) => {
                 if self.remote_read.swap(false, Relaxed) {
-                    crate::say(format_args!("warning: {failure}; reading the rest with PromQL"));
+                    crate::say(format_args!(
+                        "warning: {failure}; reading the rest with PromQL"
+                    ));
                 }
                 Ok(None)
             }
@@ -290,16 +389,22 @@ impl Client {
                 ("content-encoding", "snappy"),
                 ("x-prometheus-remote-read-version", "0.1.0"),
             ],
-            body: remote_read::request_body(reads).map_err(|error| Failure::Fatal(error.to_string()))?.into(),
+            body: remote_read::request_body(reads)
+                .map_err(|error| Failure::Fatal(error.to_string()))?
+                .into(),
         };
         self.retrying(attempts, || async {
             let mut reply = self.connection.send(&request).await?;
-            let streamed = reply.content_type.starts_with(remote_read::STREAMED_CONTENT_TYPE);
+            let streamed = reply
+                .content_type
+                .starts_with(remote_read::STREAMED_CONTENT_TYPE);
             let (mut decoder, mut found) = (Decoder::new(reads), Vec::new());
             let mut emit = |index: usize, series: &Series| found.extend(keep(index, series));
             while let Some(bytes) = reply.next().await? {
                 if !streamed && !bytes.is_empty() {
-                    return Err(Failure::Absent("its remote read does not stream".to_owned()));
+                    return Err(Failure::Absent(
+                        "its remote read does not stream".to_owned(),
+                    ));
                 }
                 decoder.feed(&bytes, &mut emit)?;
             }
@@ -329,8 +434,14 @@ impl Client {
                 return Err(failure);
             };
             // A server that has never answered is more likely a wrong URL than a busy one.
-            let attempts = if self.last_success().is_some() || retry_after.is_some() { attempts } else { 4 };
-            let pause = retry_after.unwrap_or_default().max(Duration::from_millis(50 << tries));
+            let attempts = if self.last_success().is_some() || retry_after.is_some() {
+                attempts
+            } else {
+                4
+            };
+            let pause = retry_after
+                .unwrap_or_default()
+                .max(Duration::from_millis(50 << tries));
             if tries >= attempts || pause > LONGEST_RETRY_AFTER || self.has_gone_silent() {
                 return Err(failure);
             }
@@ -359,7 +470,10 @@ impl Client {
 }
 
 fn bounds(window: Window) -> [(&'static str, String); 2] {
-    [("start", window.start.floor().to_string()), ("end", window.end.ceil().to_string())]
+    [
+        ("start", window.start.floor().to_string()),
+        ("end", window.end.ceil().to_string()),
+    ]
 }
 
 fn matching(read: &Read) -> Vec<(&'static str, String)> {

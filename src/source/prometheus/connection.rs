@@ -57,12 +57,22 @@ pub struct Reply {
 }
 
 impl Connection {
-    pub async fn direct(mut url: Url, access: &Access, network: &Network, timeout: Duration) -> Result<Self> {
+    pub async fn direct(
+        mut url: Url,
+        access: &Access,
+        network: &Network,
+        timeout: Duration,
+    ) -> Result<Self> {
         let credentials = Credentials::new(access, Some(&url)).await?;
         // Both succeed, since an http URL has a host.
         let _ = (url.set_username(""), url.set_password(None));
         let name = address::printable(&url);
-        Ok(Self { route: Route::Direct(http_client(network)?, url), credentials, timeout, name })
+        Ok(Self {
+            route: Route::Direct(http_client(network)?, url),
+            credentials,
+            timeout,
+            name,
+        })
     }
 
     pub async fn through_cluster(
@@ -86,24 +96,47 @@ impl Connection {
 
     pub async fn send(&self, request: &Request) -> Result<Reply, Failure> {
         let fatal = |error: anyhow::Error| Failure::Fatal(format!("{error:#}"));
-        let mut builder = http::Request::builder().method(&request.method).uri(self.uri(&request.path));
+        let mut builder = http::Request::builder()
+            .method(&request.method)
+            .uri(self.uri(&request.path));
         for (name, value) in request.headers {
             builder = builder.header(*name, *value);
         }
-        let (mut head, ()) = builder.body(()).map_err(|error| fatal(error.into()))?.into_parts();
-        self.credentials.sign(&mut head, &request.body).await.map_err(fatal)?;
+        let (mut head, ()) = builder
+            .body(())
+            .map_err(|error| fatal(error.into()))?
+            .into_parts();
+        self.credentials
+            .sign(&mut head, &request.body)
+            .await
+            .map_err(fatal)?;
         let sent = head.headers.clone();
 
-        let exchange = tokio::time::timeout(self.timeout, self.exchange(head, request.body.clone()));
-        let (status, headers, body) =
-            exchange.await.map_err(|_| timed_out(self.timeout))?.map_err(unreachable_server)?;
-        let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or("").to_owned();
-        let reply = Reply { content_type, body, timeout: self.timeout };
+        let exchange =
+            tokio::time::timeout(self.timeout, self.exchange(head, request.body.clone()));
+        let (status, headers, body) = exchange
+            .await
+            .map_err(|_| timed_out(self.timeout))?
+            .map_err(unreachable_server)?;
+        let content_type = headers
+            .get(CONTENT_TYPE)
+            .and_then(|value| value.to_str().ok())
+            .unwrap_or("")
+            .to_owned();
+        let reply = Reply {
+            content_type,
+            body,
+            timeout: self.timeout,
+        };
         if status.is_success() {
             return Ok(reply);
         }
         let body = reply.bytes().await.unwrap_or_default();
-        Err(classify(status, &headers, &self.credentials.redact(&server_message(&body), &sent)))
+        Err(classify(
+            status,
+            &headers,
+            &self.credentials.redact(&server_message(&body), &sent),
+        ))
     }
 
     pub fn redact(&self, text: &str) -> String {
@@ -114,7 +147,11 @@ impl Connection {
         match &self.route {
             Route::Cluster(_, prefix) => format!("{prefix}{path}"),
             Route::Direct(_, url) => match url.query() {
-                Some(query) => format!("{}{path}{}{query}", self.name, if path.contains('?') { '&' } else { '?' }),
+                Some(query) => format!(
+                    "{}{path}{}{query}",
+                    self.name,
+                    if path.contains('?') { '&' } else { '?' }
+                ),
                 None => format!("{}{path}", self.name),
             },
         }
@@ -128,13 +165,26 @@ impl Connection {
         match &self.route {
             Route::Direct(client, _) => {
                 let anonymous = |error: reqwest::Error| anyhow::Error::from(error.without_url());
-                let request = http::Request::from_parts(head, body).try_into().map_err(anonymous)?;
+                let request = http::Request::from_parts(head, body)
+                    .try_into()
+                    .map_err(anonymous)?;
                 let reply = client.execute(request).await.map_err(anonymous)?;
-                Ok((reply.status(), reply.headers().clone(), reply.bytes_stream().map_err(anonymous).boxed()))
+                Ok((
+                    reply.status(),
+                    reply.headers().clone(),
+                    reply.bytes_stream().map_err(anonymous).boxed(),
+                ))
             }
             Route::Cluster(client, _) => {
-                let (head, body) = client.send(http::Request::from_parts(head, body.into())).await?.into_parts();
-                Ok((head.status, head.headers, body.into_data_stream().map_err(Into::into).boxed()))
+                let (head, body) = client
+                    .send(http::Request::from_parts(head, body.into()))
+                    .await?
+                    .into_parts();
+                Ok((
+                    head.status,
+                    head.headers,
+                    body.into_data_stream().map_err(Into::into).boxed(),
+                ))
             }
         }
     }
@@ -142,9 +192,12 @@ impl Connection {
 
 impl Reply {
     pub async fn next(&mut self) -> Result<Option<Bytes>, Failure> {
-        let piece =
-            tokio::time::timeout(self.timeout, self.body.try_next()).await.map_err(|_| timed_out(self.timeout))?;
-        piece.map_err(|error| Failure::transient(format!("the answer was cut short ({})", error.root_cause())))
+        let piece = tokio::time::timeout(self.timeout, self.body.try_next())
+            .await
+            .map_err(|_| timed_out(self.timeout))?;
+        piece.map_err(|error| {
+            Failure::transient(format!("the answer was cut short ({})", error.root_cause()))
+        })
     }
 
     pub async fn bytes(mut self) -> Result<Vec<u8>, Failure> {
@@ -152,7 +205,10 @@ impl Reply {
         while let Some(piece) = self.next().await? {
             body.extend_from_slice(&piece);
             if body.len() > MAX_BODY_BYTES {
-                return Err(Failure::TooLarge(format!("one answer exceeds {} MiB", MAX_BODY_BYTES >> 20)));
+                return Err(Failure::TooLarge(format!(
+                    "one answer exceeds {} MiB",
+                    MAX_BODY_BYTES >> 20
+                )));
             }
         }
         Ok(body)
@@ -162,9 +218,16 @@ impl Reply {
 fn http_client(network: &Network) -> Result<reqwest::Client> {
     // Only to the same origin, so that no secret reaches another host.
     let redirects = reqwest::redirect::Policy::custom(|attempt| {
-        let same_origin = attempt.previous().iter().all(|earlier| earlier.origin() == attempt.url().origin());
+        let same_origin = attempt
+            .previous()
+            .iter()
+            .all(|earlier| earlier.origin() == attempt.url().origin());
         let keeps_body = matches!(attempt.status().as_u16(), 307 | 308);
-        if same_origin && keeps_body && attempt.previous().len() < 5 { attempt.follow() } else { attempt.stop() }
+        if same_origin && keeps_body && attempt.previous().len() < 5 {
+            attempt.follow()
+        } else {
+            attempt.stop()
+        }
     });
     let mut builder = reqwest::Client::builder()
         .user_agent(concat!("bootfit/", env!("CARGO_PKG_VERSION")))
@@ -173,30 +236,40 @@ fn http_client(network: &Network) -> Result<reqwest::Client> {
         .redirect(redirects);
     let pem = |path: &Path| crate::files::read_text(path).map(|text| text + "\n");
     if let Some(path) = &network.ca_file {
-        let certificates =
-            reqwest::Certificate::from_pem_bundle(pem(path)?.as_bytes()).ok().filter(|found| !found.is_empty());
-        builder = builder
-            .tls_certs_merge(certificates.with_context(|| format!("{} holds no PEM certificate", path.display()))?);
+        let certificates = reqwest::Certificate::from_pem_bundle(pem(path)?.as_bytes())
+            .ok()
+            .filter(|found| !found.is_empty());
+        builder = builder.tls_certs_merge(
+            certificates.with_context(|| format!("{} holds no PEM certificate", path.display()))?,
+        );
     }
     if let Some(path) = &network.client_cert {
-        let both = pem(path)? + &network.client_key.as_deref().map(pem).transpose()?.unwrap_or_default();
+        let both = pem(path)?
+            + &network
+                .client_key
+                .as_deref()
+                .map(pem)
+                .transpose()?
+                .unwrap_or_default();
         let identity = reqwest::Identity::from_pem(both.as_bytes()).ok();
-        builder = builder.identity(
-            identity.context("--client-cert and --client-key must hold a PEM certificate and its unencrypted key")?,
-        );
+        builder = builder.identity(identity.context(
+            "--client-cert and --client-key must hold a PEM certificate and its unencrypted key",
+        )?);
     }
     if let Some(proxy) = &network.proxy {
-        builder = builder.proxy(
-            reqwest::Proxy::all(proxy)
-                .ok()
-                .context("the proxy URL is not valid: write it like http://proxy.example.com:3128")?,
-        );
+        builder =
+            builder.proxy(reqwest::Proxy::all(proxy).ok().context(
+                "the proxy URL is not valid: write it like http://proxy.example.com:3128",
+            )?);
     }
     builder.build().context("cannot set up TLS")
 }
 
 fn timed_out(timeout: Duration) -> Failure {
-    Failure::TooLarge(format!("no answer within {} s: check the server's load, or raise --timeout", timeout.as_secs()))
+    Failure::TooLarge(format!(
+        "no answer within {} s: check the server's load, or raise --timeout",
+        timeout.as_secs()
+    ))
 }
 
 fn unreachable_server(error: anyhow::Error) -> Failure {
@@ -206,7 +279,9 @@ fn unreachable_server(error: anyhow::Error) -> Failure {
             "TLS failed ({cause}): pass the server's CA with --ca-file, and --client-cert if it asks for one"
         ))
     } else {
-        Failure::transient(format!("cannot connect ({cause}): check the URL, and that the server is up"))
+        Failure::transient(format!(
+            "cannot connect ({cause}): check the URL, and that the server is up"
+        ))
     }
 }
 
@@ -214,33 +289,52 @@ fn unreachable_server(error: anyhow::Error) -> Failure {
 fn server_message(body: &[u8]) -> String {
     let json: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
     let text = String::from_utf8_lossy(body);
-    let message = json["error"].as_str().or(json["message"].as_str()).unwrap_or(&text).trim();
-    if message.starts_with('<') { String::new() } else { message.replace(char::is_control, " ") }
+    let message = json["error"]
+        .as_str()
+        .or(json["message"].as_str())
+        .unwrap_or(&text)
+        .trim();
+    if message.starts_with('<') {
+        String::new()
+    } else {
+        message.replace(char::is_control, " ")
+    }
 }
 
 fn classify(status: StatusCode, headers: &HeaderMap, message: &str) -> Failure {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
     let said = match message {
         "" => format!("it answered {status}"),
-        _ => format!("it answered {status} ({})", message.chars().take(300).collect::<String>()),
+        _ => format!(
+            "it answered {status} ({})",
+            message.chars().take(300).collect::<String>()
+        ),
     };
-    let too_slow = ["timed out", "timeout", "deadline exceeded"].iter().any(|sign| message.contains(sign));
+    let too_slow = ["timed out", "timeout", "deadline exceeded"]
+        .iter()
+        .any(|sign| message.contains(sign));
     match status.as_u16() {
         300..=399 => {
-            let target = header(LOCATION).map_or("another page".to_owned(), |target| match Url::parse(target) {
-                Ok(url) => address::printable(&url),
-                Err(_) => target.split(['?', '#']).next().unwrap_or_default().to_owned(),
+            let target = header(LOCATION).map_or("another page".to_owned(), |target| {
+                match Url::parse(target) {
+                    Ok(url) => address::printable(&url),
+                    Err(_) => target
+                        .split(['?', '#'])
+                        .next()
+                        .unwrap_or_default()
+                        .to_owned(),
+                }
             });
             Failure::Fatal(format!(
                 "it redirects to {target}: if that is a login page, pass --token-file or --header; otherwise use that URL"
             ))
         }
-        401 | 403 | 407 => {
-            Failure::Fatal(format!("{said}: check the credentials (--token-file, --username, --header, --tenant)"))
-        }
-        404 | 405 | 501 => {
-            Failure::Absent(format!("{said}: check the URL's path prefix, such as /prometheus for Mimir"))
-        }
+        401 | 403 | 407 => Failure::Fatal(format!(
+            "{said}: check the credentials (--token-file, --username, --header, --tenant)"
+        )),
+        404 | 405 | 501 => Failure::Absent(format!(
+            "{said}: check the URL's path prefix, such as /prometheus for Mimir"
+        )),
         408 | 413 | 414 | 422 | 504 => Failure::TooLarge(said),
         500.. if too_slow => Failure::TooLarge(said),
         429 | 499.. => Failure::Transient {
@@ -252,6 +346,16 @@ fn classify(status: StatusCode, headers: &HeaderMap, message: &str) -> Failure {
 }
 
 fn retry_after(value: &str) -> Option<Duration> {
-    let date = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
-    value.trim().parse().ok().map(Duration::from_secs).or_else(date)
+    let date = || {
+        httpdate::parse_http_date(value)
+            .ok()?
+            .duration_since(SystemTime::now())
+            .ok()
+    };
+    value
+        .trim()
+        .parse()
+        .ok()
+        .map(Duration::from_secs)
+        .or_else(date)
 }

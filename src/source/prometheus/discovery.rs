@@ -12,8 +12,18 @@ use super::connection::Connection;
 const KNOWN: [(&str, &str, i32, &str); 9] = [
     ("app.kubernetes.io/name", "thanos-query", 9090, ""),
     ("app.kubernetes.io/name", "vmsingle", 8429, ""),
-    ("app.kubernetes.io/name", "victoria-metrics-single", 8428, ""),
-    ("app.kubernetes.io/name", "vmselect", 8481, "/select/0/prometheus"),
+    (
+        "app.kubernetes.io/name",
+        "victoria-metrics-single",
+        8428,
+        "",
+    ),
+    (
+        "app.kubernetes.io/name",
+        "vmselect",
+        8481,
+        "/select/0/prometheus",
+    ),
     ("app", "kube-prometheus-stack-prometheus", 9090, ""),
     ("app.kubernetes.io/name", "prometheus", 9090, ""),
     ("app", "prometheus", 9090, ""),
@@ -30,7 +40,9 @@ pub async fn connect(options: &Options) -> Result<Connection> {
     let service = match &options.service {
         Some(service) => service.trim().to_owned(),
         None => {
-            let services = Api::<Service>::all(client.clone()).list(&Default::default()).await;
+            let services = Api::<Service>::all(client.clone())
+                .list(&Default::default())
+                .await;
             let found = choose(&services.context("cannot list Services to find Prometheus: pass --prometheus URL or --service NAMESPACE/NAME:PORT")?.items)?;
             crate::say(format_args!("reading from Service {found}"));
             found
@@ -40,9 +52,18 @@ pub async fn connect(options: &Options) -> Result<Connection> {
     let (Some(namespace), Some(name)) = (parts.next(), parts.next()) else {
         bail!("{service:?} does not name a Service: write it like monitoring/prometheus:9090");
     };
-    let prefix = parts.next().map_or_default(|prefix| format!("/{}", prefix.trim_end_matches('/')));
+    let prefix = parts
+        .next()
+        .map_or_default(|prefix| format!("/{}", prefix.trim_end_matches('/')));
     let path = format!("/api/v1/namespaces/{namespace}/services/{name}/proxy{prefix}");
-    Connection::through_cluster(client, path, format!("Service {service}"), &options.access, options.timeout).await
+    Connection::through_cluster(
+        client,
+        path,
+        format!("Service {service}"),
+        &options.access,
+        options.timeout,
+    )
+    .await
 }
 
 fn choose(services: &[Service]) -> Result<String> {
@@ -50,26 +71,51 @@ fn choose(services: &[Service]) -> Result<String> {
         let address = |service: &Service| {
             let ports = service.spec.as_ref()?.ports.as_ref()?;
             let is_web = |name: &str| name.starts_with("http") || name.ends_with("web");
-            let port = ports
+            let port = ports.iter().find(|port| port.port == usual_port).or(ports
                 .iter()
-                .find(|port| port.port == usual_port)
-                .or(ports.iter().find(|port| port.name.as_deref().is_some_and(is_web)));
-            Some(format!("{}/{}:{}{prefix}", service.namespace()?, service.name_any(), port.or(ports.first())?.port))
+                .find(|port| port.name.as_deref().is_some_and(is_web)));
+            Some(format!(
+                "{}/{}:{}{prefix}",
+                service.namespace()?,
+                service.name_any(),
+                port.or(ports.first())?.port
+            ))
         };
         let is_server = |service: &&Service| {
-            let component = service.labels().get("app.kubernetes.io/component").or(service.labels().get("component"));
-            service.labels().get(label).is_some_and(|found| found == value)
+            let component = service
+                .labels()
+                .get("app.kubernetes.io/component")
+                .or(service.labels().get("component"));
+            service
+                .labels()
+                .get(label)
+                .is_some_and(|found| found == value)
                 && component.is_none_or(|component| {
-                    !["alertmanager", "exporter", "pushgateway", "sidecar", "state-metrics"]
-                        .iter()
-                        .any(|other| component.contains(other))
+                    ![
+                        "alertmanager",
+                        "exporter",
+                        "pushgateway",
+                        "sidecar",
+                        "state-metrics",
+                    ]
+                    .iter()
+                    .any(|other| component.contains(other))
                 })
                 && !service.name_any().ends_with("-headless")
         };
-        match services.iter().filter(is_server).filter_map(address).collect::<Vec<_>>().as_slice() {
+        match services
+            .iter()
+            .filter(is_server)
+            .filter_map(address)
+            .collect::<Vec<_>>()
+            .as_slice()
+        {
             [] => {}
             [only] => return Ok(only.clone()),
-            several => bail!("found several servers ({}): choose one with --service", several.join(", ")),
+            several => bail!(
+                "found several servers ({}): choose one with --service",
+                several.join(", ")
+            ),
         }
     }
     bail!(

@@ -6,7 +6,10 @@ use std::time::Duration;
 pub enum Failure {
     /// Ask again later.
     #[error("{cause}")]
-    Transient { cause: String, retry_after: Option<Duration> },
+    Transient {
+        cause: String,
+        retry_after: Option<Duration>,
+    },
     /// Ask for less at a time.
     #[error("{0}")]
     TooLarge(String),
@@ -24,6 +27,9 @@ pub enum Failure {
 
 impl Failure {
     pub fn transient(cause: impl Into<String>) -> Self {
-        Self::Transient { cause: cause.into(), retry_after: None }
+        Self::Transient {
+            cause: cause.into(),
+            retry_after: None,
+        }
     }
 }

@@ -14,8 +14,15 @@ use crate::model::time::{MINUTE, Window, timestamp};
 use crate::source::Selection;
 
 /// Labels that name a cluster in the common stacks.
-const CLUSTER_LABELS: [&str; 7] =
-    ["cluster", "cluster_name", "k8s_cluster_name", "k8s_cluster", "kubernetes_cluster", "cluster_id", "clusterName"];
+const CLUSTER_LABELS: [&str; 7] = [
+    "cluster",
+    "cluster_name",
+    "k8s_cluster_name",
+    "k8s_cluster",
+    "kubernetes_cluster",
+    "cluster_id",
+    "clusterName",
+];
 /// The scrape interval assumed when no series has two samples.
 const FALLBACK_SPACING: f64 = 60.0;
 
@@ -31,7 +38,12 @@ impl Scope {
     /// Leaves out the metrics that the store does not have.
     pub fn read(&self, query: &Query, pods: &[String], window: Window) -> Read {
         Read {
-            names: query.names.iter().filter(|name| self.names.contains(*name)).cloned().collect(),
+            names: query
+                .names
+                .iter()
+                .filter(|name| self.names.contains(*name))
+                .cloned()
+                .collect(),
             scope: [&query.matchers[..], &self.matchers].concat(),
             pod_label: self.pod_label.clone(),
             pods: pods.to_vec(),
@@ -40,7 +52,10 @@ impl Scope {
     }
 
     fn with(&self, label: &str, value: &str) -> Self {
-        Self { matchers: [&self.matchers[..], &[Matcher::equal(label, value)]].concat(), ..self.clone() }
+        Self {
+            matchers: [&self.matchers[..], &[Matcher::equal(label, value)]].concat(),
+            ..self.clone()
+        }
     }
 }
 
@@ -79,21 +94,39 @@ impl Layout {
         cluster_label: Option<&str>,
     ) -> Result<Self> {
         let names = Arc::new(client.metric_names(window).await?);
-        let everywhere = Scope { matchers: Vec::new(), pod_label: PodLabel::Named("pod"), names: names.clone() };
+        let everywhere = Scope {
+            matchers: Vec::new(),
+            pod_label: PodLabel::Named("pod"),
+            names: names.clone(),
+        };
         let containers = everywhere.read(&query::CPU_RATE, &[], window);
         let pods = everywhere.read(&query::POD_CONTAINERS, &[], window);
         let (cadvisor_labels, state_labels) =
             tokio::try_join!(client.labels(None, &containers), client.labels(None, &pods))?;
         ensure!(!cadvisor_labels.is_empty(), no_data(client, window));
 
-        let mut layout =
-            Self { names, cadvisor_labels, state_labels, places: Vec::new(), window, spacing: FALLBACK_SPACING };
-        for (cluster, scope) in layout.clusters(client, &everywhere, cluster_label, selection).await? {
+        let mut layout = Self {
+            names,
+            cadvisor_labels,
+            state_labels,
+            places: Vec::new(),
+            window,
+            spacing: FALLBACK_SPACING,
+        };
+        for (cluster, scope) in layout
+            .clusters(client, &everywhere, cluster_label, selection)
+            .await?
+        {
             let places = layout.namespaces(client, cluster, &scope).await?;
             layout.places.extend(places);
         }
-        selection.check_namespaces(layout.places.iter().map(|place| place.namespace.as_str()), window)?;
-        layout.places.retain(|place| selection.has_namespace(&place.namespace));
+        selection.check_namespaces(
+            layout.places.iter().map(|place| place.namespace.as_str()),
+            window,
+        )?;
+        layout
+            .places
+            .retain(|place| selection.has_namespace(&place.namespace));
         layout.find_end(client).await?;
         layout.measure_nodes(client).await?;
         Ok(layout)
@@ -123,12 +156,27 @@ impl Layout {
             );
         }
         let mut clusters = vec![(None, everywhere.clone())];
-        for label in label.map_or(CLUSTER_LABELS.to_vec(), |label| vec![label]).into_iter().filter(known) {
-            let values = client.labels(Some(label), &everywhere.read(&query::CPU_RATE, &[], self.window)).await?;
-            let mut found: Vec<_> =
-                values.iter().map(|value| (Some(value.clone()), everywhere.with(label, value))).collect();
+        for label in label
+            .map_or(CLUSTER_LABELS.to_vec(), |label| vec![label])
+            .into_iter()
+            .filter(known)
+        {
+            let values = client
+                .labels(
+                    Some(label),
+                    &everywhere.read(&query::CPU_RATE, &[], self.window),
+                )
+                .await?;
+            let mut found: Vec<_> = values
+                .iter()
+                .map(|value| (Some(value.clone()), everywhere.with(label, value)))
+                .collect();
             let unlabelled = everywhere.with(label, "");
-            if !client.labels(None, &unlabelled.read(&query::CPU_RATE, &[], self.window)).await?.is_empty() {
+            if !client
+                .labels(None, &unlabelled.read(&query::CPU_RATE, &[], self.window))
+                .await?
+                .is_empty()
+            {
                 found.push((None, unlabelled));
             }
             if found.len() > 1 {
@@ -143,16 +191,31 @@ impl Layout {
         Ok(clusters)
     }
 
-    async fn namespaces(&self, client: &Client, cluster: Option<String>, scope: &Scope) -> Result<Vec<Place>> {
+    async fn namespaces(
+        &self,
+        client: &Client,
+        cluster: Option<String>,
+        scope: &Scope,
+    ) -> Result<Vec<Place>> {
         let (cadvisor, state, jvm) = tokio::try_join!(
             self.exporter(client, scope, &query::CPU_RATE, &self.cadvisor_labels),
             self.exporter(client, scope, &query::POD_CONTAINERS, &self.state_labels),
-            async { self.exporter(client, scope, &query::JVM_PEAK, &BTreeSet::new()).await },
+            async {
+                self.exporter(client, scope, &query::JVM_PEAK, &BTreeSet::new())
+                    .await
+            },
         )?;
-        let all: BTreeSet<&String> = cadvisor.iter().chain(&state).map(|(namespace, _)| namespace).collect();
+        let all: BTreeSet<&String> = cadvisor
+            .iter()
+            .chain(&state)
+            .map(|(namespace, _)| namespace)
+            .collect();
         let place = |namespace: &String| {
             let find = |found: &[(String, Scope)]| {
-                found.iter().find(|(name, _)| name == namespace).map(|(_, scope)| scope.clone())
+                found
+                    .iter()
+                    .find(|(name, _)| name == namespace)
+                    .map(|(_, scope)| scope.clone())
             };
             Place {
                 cluster: cluster.clone(),
@@ -160,7 +223,12 @@ impl Layout {
                 cadvisor: find(&cadvisor).unwrap_or_else(|| scope.with("namespace", namespace)),
                 state: find(&state),
                 jvm: find(&jvm),
-                coroot: Scope { pod_label: PodLabel::Path { namespace: namespace.clone() }, ..scope.clone() },
+                coroot: Scope {
+                    pod_label: PodLabel::Path {
+                        namespace: namespace.clone(),
+                    },
+                    ..scope.clone()
+                },
                 whole_cluster: scope.clone(),
                 largest_node: Resources::default(),
             }
@@ -178,9 +246,19 @@ impl Layout {
     ) -> Result<Vec<(String, Scope)>> {
         let mut namings = vec![("namespace", scope.clone())];
         if labels.contains("exported_namespace") {
-            let pod_label = PodLabel::Named(if labels.contains("exported_pod") { "exported_pod" } else { "pod" });
+            let pod_label = PodLabel::Named(if labels.contains("exported_pod") {
+                "exported_pod"
+            } else {
+                "pod"
+            });
             namings = vec![
-                ("exported_namespace", Scope { pod_label, ..scope.clone() }),
+                (
+                    "exported_namespace",
+                    Scope {
+                        pod_label,
+                        ..scope.clone()
+                    },
+                ),
                 ("namespace", scope.with("exported_namespace", "")),
             ];
         }
@@ -188,8 +266,11 @@ impl Layout {
         for (label, scope) in namings {
             for read in scope.read(query, &[], self.window).by_name() {
                 let namespaces = client.labels(Some(label), &read).await?;
-                found
-                    .extend(namespaces.into_iter().map(|namespace| (namespace.clone(), scope.with(label, &namespace))));
+                found.extend(
+                    namespaces
+                        .into_iter()
+                        .map(|namespace| (namespace.clone(), scope.with(label, &namespace))),
+                );
             }
         }
         Ok(found)
@@ -199,12 +280,26 @@ impl Layout {
         let last_minutes = Window::ending(self.window.end, 3.0 * MINUTE);
         for cluster in self.places.chunk_by_mut(|a, b| a.cluster == b.cluster) {
             let mut largest = Resources::default();
-            for node in client.raw(vec![cluster[0].whole_cluster.read(&query::NODE_SIZE, &[], last_minutes)]).await? {
-                if let Some(field) = Resource::named(node.labels.get("resource")).map(Resource::request) {
-                    largest[field] = stats::max_known([largest[field], node.samples.last().map(|sample| sample.1)]);
+            for node in client
+                .raw(vec![cluster[0].whole_cluster.read(
+                    &query::NODE_SIZE,
+                    &[],
+                    last_minutes,
+                )])
+                .await?
+            {
+                if let Some(field) =
+                    Resource::named(node.labels.get("resource")).map(Resource::request)
+                {
+                    largest[field] = stats::max_known([
+                        largest[field],
+                        node.samples.last().map(|sample| sample.1),
+                    ]);
                 }
             }
-            cluster.iter_mut().for_each(|place| place.largest_node = largest);
+            cluster
+                .iter_mut()
+                .for_each(|place| place.largest_node = largest);
         }
         Ok(())
     }
@@ -214,29 +309,52 @@ impl Layout {
         let asked = self.window;
         let mut recent = self.recent_samples(client, asked.end).await?;
         if recent.is_none() {
-            let newest = self.newest_sample(client).await?.with_context(|| no_data(client, asked))?;
+            let newest = self
+                .newest_sample(client)
+                .await?
+                .with_context(|| no_data(client, asked))?;
             recent = self.recent_samples(client, newest + MINUTE).await?;
         }
         let (probe, series) = recent.with_context(|| no_data(client, asked))?;
-        let newest = stats::max(series.iter().filter_map(|series| Some(series.samples.last()?.0))).unwrap_or(asked.end);
-        self.spacing =
-            stats::median(series.iter().filter_map(|series| series.samples.spacing())).unwrap_or(FALLBACK_SPACING);
+        let newest = stats::max(
+            series
+                .iter()
+                .filter_map(|series| Some(series.samples.last()?.0)),
+        )
+        .unwrap_or(asked.end);
+        self.spacing = stats::median(series.iter().filter_map(|series| series.samples.spacing()))
+            .unwrap_or(FALLBACK_SPACING);
         if asked.end - newest > self.spacing + MINUTE {
-            crate::say(format_args!("warning: the newest sample is from {}; the window ends there", timestamp(newest)));
+            crate::say(format_args!(
+                "warning: the newest sample is from {}; the window ends there",
+                timestamp(newest)
+            ));
             self.window.end = newest.ceil();
         }
         client.choose_protocol(&probe).await
     }
 
     /// Raw CPU samples from the five minutes before `end`, in the first namespace that has any.
-    async fn recent_samples(&self, client: &Client, end: f64) -> Result<Option<(Read, Vec<Series>)>> {
-        let window = Window::new((end - 5.0 * MINUTE).max(self.window.start), end.min(self.window.end));
+    async fn recent_samples(
+        &self,
+        client: &Client,
+        end: f64,
+    ) -> Result<Option<(Read, Vec<Series>)>> {
+        let window = Window::new(
+            (end - 5.0 * MINUTE).max(self.window.start),
+            end.min(self.window.end),
+        );
         let mut best: Option<(Read, Vec<Series>)> = None;
         for place in &self.places {
             let read = place.cadvisor.read(&query::CPU_RATE, &[], window);
             let series = client.raw(vec![read.clone()]).await?;
-            let last =
-                |series: &[Series]| stats::max(series.iter().filter_map(|series| Some(series.samples.last()?.0)));
+            let last = |series: &[Series]| {
+                stats::max(
+                    series
+                        .iter()
+                        .filter_map(|series| Some(series.samples.last()?.0)),
+                )
+            };
             let is_live = last(&series).is_some_and(|last| last > window.end - MINUTE);
             if last(&series) > best.as_ref().and_then(|(_, series)| last(series)) {
                 best = Some((read, series));
@@ -257,9 +375,16 @@ impl Layout {
             let mut newest = None;
             for place in &self.places {
                 let read = place.cadvisor.read(&query::NEWEST_SAMPLE, &[], slice);
-                let found = client.evaluate(&query::NEWEST_SAMPLE, None, read, step).await?;
-                newest =
-                    stats::max(found.iter().flat_map(|series| &series.samples).map(|sample| sample.1).chain(newest));
+                let found = client
+                    .evaluate(&query::NEWEST_SAMPLE, None, read, step)
+                    .await?;
+                newest = stats::max(
+                    found
+                        .iter()
+                        .flat_map(|series| &series.samples)
+                        .map(|sample| sample.1)
+                        .chain(newest),
+                );
             }
             if newest.is_some() {
                 return Ok(newest.filter(|newest| *newest >= self.window.start));
@@ -279,5 +404,9 @@ fn no_data(client: &Client, window: Window) -> String {
 }
 
 fn join(names: &BTreeSet<String>) -> String {
-    names.iter().map(String::as_str).collect::<Vec<_>>().join(", ")
+    names
+        .iter()
+        .map(String::as_str)
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -33,7 +33,10 @@ pub use self::client::Protocol;
 pub use self::connection::Network;
 pub use self::credentials::Access;
 pub use self::survey::survey;
-use self::{catalog::Workloads, client::Client, connection::Connection, fetch::Fetch, layout::Layout, state::State};
+use self::{
+    catalog::Workloads, client::Client, connection::Connection, fetch::Fetch, layout::Layout,
+    state::State,
+};
 use super::Selection;
 use super::cluster::Kubeconfig;
 use crate::model::inventory::{Namespace, Workload};
@@ -60,7 +63,9 @@ pub struct Options {
 impl Options {
     async fn connect(&self) -> Result<Client> {
         let connection = match &self.url {
-            Some(url) => Connection::direct(url.clone(), &self.access, &self.network, self.timeout).await?,
+            Some(url) => {
+                Connection::direct(url.clone(), &self.access, &self.network, self.timeout).await?
+            }
             None => discovery::connect(self).await?,
         };
         Ok(Client::new(connection, self.protocol, self.connections))
@@ -86,9 +91,17 @@ impl Prometheus {
     pub fn open(options: &Options, selection: &Selection, window: Window) -> Result<Self> {
         let runtime = super::runtime()?;
         let client = runtime.block_on(options.connect())?;
-        let layout =
-            runtime.block_on(Layout::discover(&client, selection, window, options.cluster_label.as_deref()))?;
-        Ok(Self { runtime, client: Arc::new(client), layout: Arc::new(layout) })
+        let layout = runtime.block_on(Layout::discover(
+            &client,
+            selection,
+            window,
+            options.cluster_label.as_deref(),
+        ))?;
+        Ok(Self {
+            runtime,
+            client: Arc::new(client),
+            layout: Arc::new(layout),
+        })
     }
 
     pub fn window(&self) -> Window {
@@ -96,7 +109,11 @@ impl Prometheus {
     }
 
     /// Hands each shard, in order, to `consume` while the next ones are read.
-    pub fn read(&self, cuts: &[f64], mut consume: impl FnMut(Shard, f64) -> Result<()>) -> Result<()> {
+    pub fn read(
+        &self,
+        cuts: &[f64],
+        mut consume: impl FnMut(Shard, f64) -> Result<()>,
+    ) -> Result<()> {
         let cuts: Arc<[f64]> = cuts.into();
         let shared = || (self.client.clone(), self.layout.clone());
         let (client, layout) = shared();
@@ -107,7 +124,12 @@ impl Prometheus {
             .try_flatten();
         let (client, layout) = shared();
         let shards = jobs.map_ok(move |job| {
-            let task = tokio::spawn(read_shard(client.clone(), layout.clone(), cuts.clone(), job));
+            let task = tokio::spawn(read_shard(
+                client.clone(),
+                layout.clone(),
+                cuts.clone(),
+                job,
+            ));
             async { task.await? }
         });
         let mut shards = shards.try_buffered(SHARDS_IN_FLIGHT).boxed();
@@ -120,19 +142,36 @@ impl Prometheus {
 
 async fn plan(client: Arc<Client>, layout: Arc<Layout>, place: usize) -> Result<Vec<Job>> {
     let found = &layout.places[place];
-    let (shards, state) =
-        tokio::try_join!(catalog::read(&client, found, layout.window), State::read(&client, &layout, found))?;
+    let (shards, state) = tokio::try_join!(
+        catalog::read(&client, found, layout.window),
+        State::read(&client, &layout, found)
+    )?;
     let (state, count) = (Arc::new(state), shards.len() as f64);
     let job = |(index, workloads): (usize, Workloads)| {
         let progress = (place as f64 + (index + 1) as f64 / count) / layout.places.len() as f64;
-        Job { place, state: state.clone(), workloads, progress }
+        Job {
+            place,
+            state: state.clone(),
+            workloads,
+            progress,
+        }
     };
     Ok(shards.into_iter().enumerate().map(job).collect())
 }
 
-async fn read_shard(client: Arc<Client>, layout: Arc<Layout>, cuts: Arc<[f64]>, job: Job) -> Result<(Shard, f64)> {
+async fn read_shard(
+    client: Arc<Client>,
+    layout: Arc<Layout>,
+    cuts: Arc<[f64]>,
+    job: Job,
+) -> Result<(Shard, f64)> {
     let (place, window) = (&layout.places[job.place], layout.window);
-    let fetch = Fetch { client: &client, layout: &layout, place, cuts: &cuts };
+    let fetch = Fetch {
+        client: &client,
+        layout: &layout,
+        place,
+        cuts: &cuts,
+    };
     let entries: Vec<_> = job.workloads.iter().flat_map(|(_, pods)| pods).collect();
     let (mut store, step) = fetch.shard(&entries).await?;
 
@@ -142,7 +181,11 @@ async fn read_shard(client: Arc<Client>, layout: Arc<Layout>, cuts: Arc<[f64]>, 
         let mut pods = Vec::new();
         for entry in entries {
             pods.extend(
-                store.pods.remove(&entry.name).into_iter().flat_map(|series| assembler.pods(entry, owner, &series)),
+                store
+                    .pods
+                    .remove(&entry.name)
+                    .into_iter()
+                    .flat_map(|series| assembler.pods(entry, owner, &series)),
             );
         }
         if !pods.is_empty() {
@@ -157,7 +200,15 @@ async fn read_shard(client: Arc<Client>, layout: Arc<Layout>, cuts: Arc<[f64]>, 
         policy: job.state.policy.clone(),
         largest_node: place.largest_node,
     };
-    Ok((Shard { namespace, window, workloads, rows: assembler.rows.finish()? }, job.progress))
+    Ok((
+        Shard {
+            namespace,
+            window,
+            workloads,
+            rows: assembler.rows.finish()?,
+        },
+        job.progress,
+    ))
 }
 
 /// A pod older than the window may have been resized before it.
@@ -165,10 +216,19 @@ fn prepend_originals(workloads: &mut [Workload], originals: &store::Store) {
     for pod in workloads.iter_mut().flat_map(|workload| &mut workload.pods) {
         let share = Window::new(pod.created, pod.active.start);
         for container in &mut pod.containers {
-            let series = originals.pods.get(&pod.name).and_then(|series| series.get(&container.name));
+            let series = originals
+                .pods
+                .get(&pod.name)
+                .and_then(|series| series.get(&container.name));
             let tracks = series.into_iter().flat_map(|series| series.states.values());
-            let original = tracks
-                .filter_map(|track| pods::specs(&lives::StatusSeries { track: Some(track), share }).first().copied());
+            let original = tracks.filter_map(|track| {
+                pods::specs(&lives::StatusSeries {
+                    track: Some(track),
+                    share,
+                })
+                .first()
+                .copied()
+            });
             if let Some(original) = original
                 .max_by(|a, b| a.0.total_cmp(&b.0))
                 .filter(|original| container.spec_at(f64::MIN) != Some(original.1))

@@ -42,12 +42,21 @@ struct Incarnation<'a> {
 
 impl Assembler {
     pub fn new(store: &Store, layout: &Layout, step: f64) -> Self {
-        let cgroups = || store.pods.values().flat_map(|pod| pod.values()).flat_map(ContainerSeries::cgroups);
+        let cgroups = || {
+            store
+                .pods
+                .values()
+                .flat_map(|pod| pod.values())
+                .flat_map(ContainerSeries::cgroups)
+        };
         let mut scrapes = Vec::new();
         if !layout.has("container_start_time_seconds") {
             cgroups().for_each(|(_, track)| scrapes.extend_from_slice(&track.get(Family::Memory)));
-            let states =
-                store.pods.values().flat_map(|pod| pod.values()).flat_map(|container| container.states.values());
+            let states = store
+                .pods
+                .values()
+                .flat_map(|pod| pod.values())
+                .flat_map(|container| container.states.values());
             states.for_each(|track| scrapes.extend_from_slice(&track.get(Family::Restarts)));
             super::series::tidy(&mut scrapes);
         }
@@ -65,19 +74,36 @@ impl Assembler {
 
     /// Tells a series that begins because its container did from one that begins because scraping did.
     pub fn was_scraping_before(&self, time: f64) -> bool {
-        !self.scrapes.inside(Window::new(time - 4.0 * self.spacing - 60.0, time - self.spacing - 20.0)).is_empty()
+        !self
+            .scrapes
+            .inside(Window::new(
+                time - 4.0 * self.spacing - 60.0,
+                time - self.spacing - 20.0,
+            ))
+            .is_empty()
     }
 
     pub fn pods(&mut self, entry: &PodEntry, owner: &Owner, series: &PodSeries) -> Vec<Pod> {
         let incarnations = incarnations(series);
         let births: Vec<f64> = incarnations
             .iter()
-            .map(|pod| pod.created.or(pod.listed.map(|listed| listed.start)).unwrap_or(f64::MIN))
+            .map(|pod| {
+                pod.created
+                    .or(pod.listed.map(|listed| listed.start))
+                    .unwrap_or(f64::MIN)
+            })
             .collect();
         let mut pods = Vec::new();
         for (index, incarnation) in incarnations.iter().enumerate() {
-            let from = if index == 0 { f64::MIN } else { births[index] - 1.0 };
-            let reign = Window::new(from, births.get(index + 1).map_or(f64::MAX, |next| next - 1.0));
+            let from = if index == 0 {
+                f64::MIN
+            } else {
+                births[index] - 1.0
+            };
+            let reign = Window::new(
+                from,
+                births.get(index + 1).map_or(f64::MAX, |next| next - 1.0),
+            );
             pods.extend(self.pod(entry, owner, series, incarnation, reign));
         }
         pods
@@ -92,7 +118,9 @@ impl Assembler {
         reign: Window,
     ) -> Option<Pod> {
         let state = |name: &str| StatusSeries {
-            track: series.get(name).and_then(|container| container.states.get(incarnation.uid)),
+            track: series
+                .get(name)
+                .and_then(|container| container.states.get(incarnation.uid)),
             share: incarnation.share,
         };
         let whole = state("");
@@ -103,12 +131,16 @@ impl Assembler {
             let mut own = lives::segments(container, &status, self.spacing);
             own.retain(|segment| reign.contains(segment.seen.start));
             // kube-state-metrics does not list the container that `kubectl debug` adds to a running pod.
-            let joined_late =
-                |first: &Segment| all_listed.is_some_and(|since| first.seen.start > since + 5.0 * self.spacing);
+            let joined_late = |first: &Segment| {
+                all_listed.is_some_and(|since| first.seen.start > since + 5.0 * self.spacing)
+            };
             if status.listed().is_none() && own.first().is_none_or(joined_late) {
                 continue;
             }
-            let tracks = status.track.into_iter().chain(own.iter().map(|segment| segment.track));
+            let tracks = status
+                .track
+                .into_iter()
+                .chain(own.iter().map(|segment| segment.track));
             node = node.or(tracks.filter_map(|track| track.node.clone()).next());
             let role = match (entry.sidecars.contains(name), container.is_init) {
                 (true, _) => Role::Sidecar,
@@ -116,26 +148,52 @@ impl Assembler {
                 _ => Role::App,
             };
             let found = lives::lives(self, &own, &status, &whole, incarnation.created);
-            let specs = if status.listed().is_some() { specs(&status) } else { cgroup_specs(&own) };
+            let specs = if status.listed().is_some() {
+                specs(&status)
+            } else {
+                cgroup_specs(&own)
+            };
             let killed_earlier = lives::was_killed_earlier(&status, &found);
             let status_known = status.listed().is_some() && self.restarts_listed;
             let (lives, owners): (Vec<Life>, Vec<Option<usize>>) = found.into_iter().unzip();
-            containers.push(Container { name: name.clone(), role, specs, status_known, killed_earlier, lives });
+            containers.push(Container {
+                name: name.clone(),
+                role,
+                specs,
+                status_known,
+                killed_earlier,
+                lives,
+            });
             segments.push((own, owners));
         }
         mark_unlabelled_sidecars(&mut containers);
 
-        let ran = containers.iter().flat_map(|container| &container.lives).map(|life| life.seen).reduce(Window::hull);
-        let mut active = incarnation.listed.into_iter().chain(ran).reduce(Window::hull)?;
+        let ran = containers
+            .iter()
+            .flat_map(|container| &container.lives)
+            .map(|life| life.seen)
+            .reduce(Window::hull);
+        let mut active = incarnation
+            .listed
+            .into_iter()
+            .chain(ran)
+            .reduce(Window::hull)?;
         active.start = active.start.min(incarnation.created.unwrap_or(f64::MAX));
-        let apps = containers.iter().filter(|container| container.role == Role::App);
+        let apps = containers
+            .iter()
+            .filter(|container| container.role == Role::App);
         let exit = |container: &Container| match container.lives.last() {
             Some(life) => life.exit.map(|exit| exit.time),
             None => state(&container.name).terminated_since(),
         };
         // An evicted pod stays listed, with no completion time, and nothing in it is started again.
-        let is_final = |time: &f64| owner.runs_to_completion() || active.end - time > LONGEST_BACK_OFF;
-        let exited = apps.map(exit).collect::<Option<Vec<f64>>>().and_then(stats::max).filter(is_final);
+        let is_final =
+            |time: &f64| owner.runs_to_completion() || active.end - time > LONGEST_BACK_OFF;
+        let exited = apps
+            .map(exit)
+            .collect::<Option<Vec<f64>>>()
+            .and_then(stats::max)
+            .filter(is_final);
         if let Some(finished) = whole.completion().or(exited) {
             active.end = active.end.min(finished);
         }
@@ -143,7 +201,9 @@ impl Assembler {
 
         let host = jvm_host(series, &containers, &segments);
         for (container, (segments, owners)) in containers.iter_mut().zip(&segments) {
-            let jvm = host.filter(|(name, _)| *name == container.name).map(|(_, track)| JvmSeries::new(track));
+            let jvm = host
+                .filter(|(name, _)| *name == container.name)
+                .map(|(_, track)| JvmSeries::new(track));
             for (life, segment) in container.lives.iter_mut().zip(owners) {
                 life.id = self.next_life;
                 self.next_life += 1;
@@ -153,35 +213,70 @@ impl Assembler {
             }
         }
         let scheduled = node.is_some() || ran.is_some() || incarnation.created.is_some();
-        Some(Pod { name: entry.name.clone(), node, scheduled, created, active, containers })
+        Some(Pod {
+            name: entry.name.clone(),
+            node,
+            scheduled,
+            created,
+            active,
+            containers,
+        })
     }
 }
 
 fn incarnations(series: &PodSeries) -> Vec<Incarnation<'_>> {
-    let uids: BTreeSet<&str> =
-        series.values().flat_map(|container| container.states.keys()).map(String::as_str).collect();
+    let uids: BTreeSet<&str> = series
+        .values()
+        .flat_map(|container| container.states.keys())
+        .map(String::as_str)
+        .collect();
     let mut found = Vec::new();
     for uid in uids {
-        let starts =
-            series.get("").and_then(|pod| pod.states.get(uid)).map_or_default(|track| track.get(Family::PodStart));
-        let mut births: Vec<Option<f64>> =
-            starts.changes().map(|sample| Some(sample.1)).take(if uid.is_empty() { usize::MAX } else { 1 }).collect();
+        let starts = series
+            .get("")
+            .and_then(|pod| pod.states.get(uid))
+            .map_or_default(|track| track.get(Family::PodStart));
+        let mut births: Vec<Option<f64>> = starts
+            .changes()
+            .map(|sample| Some(sample.1))
+            .take(if uid.is_empty() { usize::MAX } else { 1 })
+            .collect();
         births.resize(births.len().max(1), None);
         for (index, created) in births.iter().enumerate() {
             let from = created.filter(|_| index > 0).unwrap_or(f64::MIN);
-            let share = Window::new(from, births.get(index + 1).copied().flatten().unwrap_or(f64::MAX));
-            let listings = series
-                .values()
-                .filter_map(|container| StatusSeries { track: container.states.get(uid), share }.listed());
+            let share = Window::new(
+                from,
+                births.get(index + 1).copied().flatten().unwrap_or(f64::MAX),
+            );
+            let listings = series.values().filter_map(|container| {
+                StatusSeries {
+                    track: container.states.get(uid),
+                    share,
+                }
+                .listed()
+            });
             let listed = listings.reduce(Window::hull);
-            found.extend(listed.map(|_| Incarnation { uid, share, listed, created: *created }));
+            found.extend(listed.map(|_| Incarnation {
+                uid,
+                share,
+                listed,
+                created: *created,
+            }));
         }
     }
     found.sort_by(|a, b| {
-        a.listed.map(|listed| listed.start).partial_cmp(&b.listed.map(|listed| listed.start)).expect("times are finite")
+        a.listed
+            .map(|listed| listed.start)
+            .partial_cmp(&b.listed.map(|listed| listed.start))
+            .expect("times are finite")
     });
     if found.is_empty() {
-        found.push(Incarnation { uid: "", share: Window::default(), listed: None, created: None });
+        found.push(Incarnation {
+            uid: "",
+            share: Window::default(),
+            listed: None,
+            created: None,
+        });
     }
     found
 }
@@ -189,31 +284,51 @@ fn incarnations(series: &PodSeries) -> Vec<Incarnation<'_>> {
 /// The container's resources, and each later change to them.
 pub fn specs(status: &StatusSeries) -> Vec<(f64, Resources)> {
     let series = Field::ALL.map(|field| {
-        status.get(if field.is_limit() { Family::Limit(field.resource()) } else { Family::Request(field.resource()) })
+        status.get(if field.is_limit() {
+            Family::Limit(field.resource())
+        } else {
+            Family::Request(field.resource())
+        })
     });
-    let mut times: Vec<f64> =
-        series.iter().flat_map(|samples| samples.changes().skip(1)).map(|sample| sample.0).collect();
+    let mut times: Vec<f64> = series
+        .iter()
+        .flat_map(|samples| samples.changes().skip(1))
+        .map(|sample| sample.0)
+        .collect();
     times.sort_by(f64::total_cmp);
     times.dedup();
     let at = |time: f64| {
         Resources::from_fn(|field| {
             let samples = &series[field as usize];
-            samples.value_at(time).or(samples.first().map(|sample| sample.1)).filter(|value| *value > 0.0)
+            samples
+                .value_at(time)
+                .or(samples.first().map(|sample| sample.1))
+                .filter(|value| *value > 0.0)
         })
     };
     let first = stats::min(series.iter().filter_map(|samples| Some(samples.first()?.0)))
         .or(status.listed().map(|listed| listed.start));
-    first.into_iter().chain(times).map(|time| (time, at(time))).collect()
+    first
+        .into_iter()
+        .chain(times)
+        .map(|time| (time, at(time)))
+        .collect()
 }
 
 /// With no kube-state-metrics, the cgroup still shows the limits.
 fn cgroup_specs(segments: &[Segment]) -> Vec<(f64, Resources)> {
     let spec = |segment: &Segment| {
         let first = |family| {
-            segment.track.get(family).inside(Window::new(segment.seen.start, f64::MAX)).first().map(|sample| sample.1)
+            segment
+                .track
+                .get(family)
+                .inside(Window::new(segment.seen.start, f64::MAX))
+                .first()
+                .map(|sample| sample.1)
         };
         let mut resources = Resources::default();
-        resources[Resource::Memory.limit()] = Some(first(Family::CgroupMemoryLimit)?).filter(|bytes| *bytes > 0.0);
+        resources[Resource::Memory.limit()] =
+            Some(first(Family::CgroupMemoryLimit)?).filter(|bytes| *bytes > 0.0);
         resources[Resource::Cpu.limit()] = first(Family::CgroupQuota)
             .zip(first(Family::CgroupPeriod))
             .and_then(|(quota, period)| stats::ratio(quota, period));
@@ -224,16 +339,21 @@ fn cgroup_specs(segments: &[Segment]) -> Vec<(f64, Resources)> {
 
 /// Before kube-state-metrics 2.11, only this shows a native sidecar: it runs on after the app has started.
 fn mark_unlabelled_sidecars(containers: &mut [Container]) {
-    let apps = containers.iter().filter(|container| container.role == Role::App);
-    let Some(app_start) = stats::min(apps.filter_map(|container| Some(container.lives.first()?.seen.start))) else {
+    let apps = containers
+        .iter()
+        .filter(|container| container.role == Role::App);
+    let Some(app_start) =
+        stats::min(apps.filter_map(|container| Some(container.lives.first()?.seen.start)))
+    else {
         return;
     };
-    for container in containers.iter_mut().filter(|container| container.role == Role::Init) {
-        if container
-            .lives
-            .iter()
-            .any(|life| life.exit.is_none() && life.seen.end > app_start + 120.0 && life.seen.seconds() > 120.0)
-        {
+    for container in containers
+        .iter_mut()
+        .filter(|container| container.role == Role::Init)
+    {
+        if container.lives.iter().any(|life| {
+            life.exit.is_none() && life.seen.end > app_start + 120.0 && life.seen.seconds() > 120.0
+        }) {
             container.role = Role::Sidecar;
         }
     }
@@ -250,12 +370,31 @@ fn jvm_host<'a>(
         .iter()
         .map(|(name, container)| (name, &container.jvm))
         .find(|(_, track)| track.each(Family::JvmUsed).next().is_some())?;
-    let peak = |samples: &[Sample]| stats::max(samples.iter().map(|sample| sample.1)).unwrap_or(0.0);
-    let largest_pool = stats::max(track.each(Family::JvmUsed).map(|(_, samples)| peak(&samples)))?;
-    let sizes = containers.iter().zip(segments).map(|(container, (segments, _))| {
-        let size = stats::max(segments.iter().map(|segment| peak(&segment.track.get(Family::Memory)))).unwrap_or(0.0);
-        (container.name == *label && size >= largest_pool, size, &container.name)
-    });
-    let host = sizes.max_by(|a, b| a.partial_cmp(b).expect("sizes are finite"))?.2;
+    let peak =
+        |samples: &[Sample]| stats::max(samples.iter().map(|sample| sample.1)).unwrap_or(0.0);
+    let largest_pool = stats::max(
+        track
+            .each(Family::JvmUsed)
+            .map(|(_, samples)| peak(&samples)),
+    )?;
+    let sizes = containers
+        .iter()
+        .zip(segments)
+        .map(|(container, (segments, _))| {
+            let size = stats::max(
+                segments
+                    .iter()
+                    .map(|segment| peak(&segment.track.get(Family::Memory))),
+            )
+            .unwrap_or(0.0);
+            (
+                container.name == *label && size >= largest_pool,
+                size,
+                &container.name,
+            )
+        });
+    let host = sizes
+        .max_by(|a, b| a.partial_cmp(b).expect("sizes are finite"))?
+        .2;
     Some((series.get_key_value(host)?.0, track))
 }

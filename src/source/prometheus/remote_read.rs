@@ -85,13 +85,27 @@ struct Chunk {
 }
 
 pub fn request_body(reads: &[Read]) -> anyhow::Result<Vec<u8>> {
-    let matcher = |Matcher { label, operator, value }| LabelMatcher { operator: operator as i32, name: label, value };
+    let matcher = |Matcher {
+                       label,
+                       operator,
+                       value,
+                   }| LabelMatcher {
+        operator: operator as i32,
+        name: label,
+        value,
+    };
     let query = |read: &Read| ReadQuery {
         start_ms: (read.window.start / BLOCK_SECONDS).floor() as i64 * BLOCK_SECONDS as i64 * 1000,
-        end_ms: (read.window.end / BLOCK_SECONDS + 1.0).floor() as i64 * BLOCK_SECONDS as i64 * 1000 - 1,
+        end_ms: (read.window.end / BLOCK_SECONDS + 1.0).floor() as i64
+            * BLOCK_SECONDS as i64
+            * 1000
+            - 1,
         matchers: read.matchers().into_iter().map(matcher).collect(),
     };
-    let request = ReadRequest { queries: reads.iter().map(query).collect(), accepted_types: vec![STREAMED_XOR_CHUNKS] };
+    let request = ReadRequest {
+        queries: reads.iter().map(query).collect(),
+        accepted_types: vec![STREAMED_XOR_CHUNKS],
+    };
     Ok(snap::raw::Encoder::new().compress_vec(&request.encode_to_vec())?)
 }
 
@@ -108,18 +122,32 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(reads: &[Read]) -> Self {
-        Self { windows: reads.iter().map(|read| read.window).collect(), ..Self::default() }
+        Self {
+            windows: reads.iter().map(|read| read.window).collect(),
+            ..Self::default()
+        }
     }
 
     /// Calls `emit` with the index of the query and each series that these bytes complete.
-    pub fn feed(&mut self, bytes: &[u8], emit: &mut impl FnMut(usize, &Series)) -> Result<(), Failure> {
+    pub fn feed(
+        &mut self,
+        bytes: &[u8],
+        emit: &mut impl FnMut(usize, &Series),
+    ) -> Result<(), Failure> {
         self.buffer.extend_from_slice(bytes);
         while let Some(frame) = self.next_frame()? {
             let query = usize::try_from(frame.query_index).map_err(|_| damaged())?;
             let wanted = *self.windows.get(query).ok_or_else(damaged)?;
             for mut series in frame.series {
-                let span = |chunk: &Chunk| Window::new(chunk.first_ms as f64 / 1000.0, chunk.last_ms as f64 / 1000.0);
-                series.chunks.retain(|chunk| chunk.encoding != XOR || span(chunk).overlap(wanted).is_some());
+                let span = |chunk: &Chunk| {
+                    Window::new(
+                        chunk.first_ms as f64 / 1000.0,
+                        chunk.last_ms as f64 / 1000.0,
+                    )
+                };
+                series
+                    .chunks
+                    .retain(|chunk| chunk.encoding != XOR || span(chunk).overlap(wanted).is_some());
                 let labels = labels(&series.labels)?;
                 if self.open_query != Some(query) || self.open.labels != labels {
                     self.close(emit);
@@ -142,7 +170,11 @@ impl Decoder {
     /// The stream has no terminator, and a late error arrives as text: leftover bytes mean failure.
     pub fn finish(mut self, emit: &mut impl FnMut(usize, &Series)) -> Result<(), Failure> {
         self.close(emit);
-        if self.buffer.is_empty() { Ok(()) } else { Err(damaged()) }
+        if self.buffer.is_empty() {
+            Ok(())
+        } else {
+            Err(damaged())
+        }
     }
 
     fn close(&mut self, emit: &mut impl FnMut(usize, &Series)) {
@@ -175,7 +207,10 @@ impl Decoder {
 
 fn labels(pairs: &[Label]) -> Result<Labels, Failure> {
     let text = |bytes| std::str::from_utf8(bytes).map_err(|_| damaged());
-    pairs.iter().map(|label| Ok((text(&label.name)?, text(&label.value)?))).collect()
+    pairs
+        .iter()
+        .map(|label| Ok((text(&label.name)?, text(&label.value)?)))
+        .collect()
 }
 
 fn damaged() -> Failure {
@@ -195,30 +230,59 @@ mod tests {
     }
 
     fn frame(pod: &'static str, encoding: i32) -> Vec<u8> {
-        let labels = vec![Label { name: "pod".into(), value: pod.into() }];
-        let chunks = vec![Chunk { encoding, data: chunk::tests::vector().into(), ..Chunk::default() }];
-        framed(&Frame { series: vec![ChunkedSeries { labels, chunks }], query_index: 0 }.encode_to_vec())
+        let labels = vec![Label {
+            name: "pod".into(),
+            value: pod.into(),
+        }];
+        let chunks = vec![Chunk {
+            encoding,
+            data: chunk::tests::vector().into(),
+            ..Chunk::default()
+        }];
+        framed(
+            &Frame {
+                series: vec![ChunkedSeries { labels, chunks }],
+                query_index: 0,
+            }
+            .encode_to_vec(),
+        )
     }
 
     fn decoder() -> Decoder {
-        Decoder { windows: vec![Window::default()], ..Decoder::default() }
+        Decoder {
+            windows: vec![Window::default()],
+            ..Decoder::default()
+        }
     }
 
     fn decode(stream: &[u8], piece: usize) -> Result<Vec<(String, usize)>, Failure> {
         let (mut decoder, mut found) = (decoder(), Vec::new());
-        let mut emit = |_, series: &Series| found.push((series.labels.get("pod").to_owned(), series.samples.len()));
-        stream.chunks(piece).try_for_each(|bytes| decoder.feed(bytes, &mut emit))?;
+        let mut emit = |_, series: &Series| {
+            found.push((series.labels.get("pod").to_owned(), series.samples.len()))
+        };
+        stream
+            .chunks(piece)
+            .try_for_each(|bytes| decoder.feed(bytes, &mut emit))?;
         decoder.finish(&mut emit).map(|()| found)
     }
 
     #[test]
     fn an_unknown_encoding_is_not_skipped() {
-        std::assert_matches!(decode(&frame("a", 4), 100), Err(Failure::UnknownEncoding(4)));
+        std::assert_matches!(
+            decode(&frame("a", 4), 100),
+            Err(Failure::UnknownEncoding(4))
+        );
     }
 
     #[test]
     fn an_error_appended_as_text_fails_the_read() {
-        assert!(decode(&[frame("a", XOR), b"context canceled\n".to_vec()].concat(), 100).is_err());
+        assert!(
+            decode(
+                &[frame("a", XOR), b"context canceled\n".to_vec()].concat(),
+                100
+            )
+            .is_err()
+        );
     }
 
     proptest! {

@@ -32,15 +32,31 @@ struct Sources<'a> {
 pub fn push(assembler: &mut Assembler, life: &Life, segment: &Segment, jvm: Option<&JvmSeries>) {
     let (spacing, step) = (assembler.spacing, assembler.step);
     let get = |family| segment.track.get(family);
-    let (cpu, memory, rss, high_water) =
-        (get(Family::Cpu), get(Family::Memory), get(Family::Rss), get(Family::HighWater));
-    let longest_raw = 4.0 * cpu.spacing().unwrap_or(spacing).min(4.0 * spacing).max(spacing) + 30.0;
+    let (cpu, memory, rss, high_water) = (
+        get(Family::Cpu),
+        get(Family::Memory),
+        get(Family::Rss),
+        get(Family::HighWater),
+    );
+    let longest_raw = 4.0
+        * cpu
+            .spacing()
+            .unwrap_or(spacing)
+            .min(4.0 * spacing)
+            .max(spacing)
+        + 30.0;
     // Counters begin at zero with the container, so the first sample already holds part of the boot.
-    let first =
-        if cpu.is_empty() { &memory } else { &cpu }.inside(segment.reach).first().map_or(f64::MAX, |sample| sample.0);
-    let birth = life.start.filter(|start| *start >= assembler.window.start && first - start <= longest_raw);
+    let first = if cpu.is_empty() { &memory } else { &cpu }
+        .inside(segment.reach)
+        .first()
+        .map_or(f64::MAX, |sample| sample.0);
+    let birth = life
+        .start
+        .filter(|start| *start >= assembler.window.start && first - start <= longest_raw);
     let settled = Window::new(
-        life.start.map_or(f64::MIN, |start| start + NEWBORN_SECONDS).max(segment.reach.start),
+        life.start
+            .map_or(f64::MIN, |start| start + NEWBORN_SECONDS)
+            .max(segment.reach.start),
         segment.reach.end,
     );
     let from_birth = |samples: &[Sample]| -> Vec<Sample> {
@@ -54,20 +70,34 @@ pub fn push(assembler: &mut Assembler, life: &Life, segment: &Segment, jvm: Opti
     };
     // cgroup v1 exports pressure as a constant zero.
     let pressure = get(Family::Pressure);
-    let pressure = if pressure.iter().any(|sample| sample.1 > 0.0) { &pressure[..] } else { &[] };
+    let pressure = if pressure.iter().any(|sample| sample.1 > 0.0) {
+        &pressure[..]
+    } else {
+        &[]
+    };
     let sources = Sources {
         life: life.id,
         memory: memory.inside(settled),
         rss: rss.inside(settled),
         high_water: high_water.inside(settled),
-        counters: [from_birth(&get(Family::Periods)), from_birth(&get(Family::Throttled)), from_birth(pressure)],
+        counters: [
+            from_birth(&get(Family::Periods)),
+            from_birth(&get(Family::Throttled)),
+            from_birth(pressure),
+        ],
         jvm,
         began: life.began(),
     };
     let mut timeline = from_birth(if cpu.is_empty() { &memory } else { &cpu });
-    timeline.dedup_by(|next, last| next.1 == last.1 && next.0 - last.0 < REFRESH_SECONDS && last.1 > 0.0);
+    timeline.dedup_by(|next, last| {
+        next.1 == last.1 && next.0 - last.0 < REFRESH_SECONDS && last.1 > 0.0
+    });
 
-    let (rates, samples, peaks) = (get(Family::CpuRate), get(Family::MemorySample), get(Family::MemoryPeak));
+    let (rates, samples, peaks) = (
+        get(Family::CpuRate),
+        get(Family::MemorySample),
+        get(Family::MemoryPeak),
+    );
     for pair in timeline.windows(2) {
         let ((from, before), (to, after)) = (pair[0], pair[1]);
         let cores = (!cpu.is_empty()).then(|| ((after - before) / (to - from)).max(0.0));
@@ -95,7 +125,11 @@ pub fn push(assembler: &mut Assembler, life: &Life, segment: &Segment, jvm: Opti
         }
         let row = sources.raw(Window::new(covered, to));
         let is_whole = covered == from && to - from <= longest_raw;
-        assembler.rows.push(Row { raw: is_whole, cpu: cores, ..row });
+        assembler.rows.push(Row {
+            raw: is_whole,
+            cpu: cores,
+            ..row
+        });
     }
 }
 
@@ -116,7 +150,10 @@ fn take(points: &mut &[Sample], time: f64) -> Option<f64> {
 impl Sources<'_> {
     fn common(&self, interval: Window) -> Row {
         let increase = |samples: &Vec<Sample>| {
-            Some((samples.interpolate(interval.end)? - samples.interpolate(interval.start)?).max(0.0))
+            Some(
+                (samples.interpolate(interval.end)? - samples.interpolate(interval.start)?)
+                    .max(0.0),
+            )
         };
         let [periods, throttled, pressure] = self.counters.each_ref().map(increase);
         Row {
@@ -134,7 +171,10 @@ impl Sources<'_> {
         let mut row = self.common(interval);
         if let Some(jvm) = self.jvm {
             let at = Window::new(interval.end, interval.end);
-            (row.heap_used, row.non_heap) = (total(&jvm.peaks, "heap/", at), total(&jvm.peaks, "nonheap/", at));
+            (row.heap_used, row.non_heap) = (
+                total(&jvm.peaks, "heap/", at),
+                total(&jvm.peaks, "nonheap/", at),
+            );
         }
         row
     }
@@ -151,11 +191,17 @@ impl Sources<'_> {
             ..self.common(interval)
         };
         if let Some(jvm) = self.jvm {
-            (row.heap_used, row.non_heap) = (total(&jvm.used, "heap/", inside), total(&jvm.used, "nonheap/", inside));
+            (row.heap_used, row.non_heap) = (
+                total(&jvm.used, "heap/", inside),
+                total(&jvm.used, "nonheap/", inside),
+            );
             row.heap_max = total(&jvm.max, "heap/", inside);
             let collected = |time: f64| total(&jvm.gc, "", Window::new(self.began, time));
-            let before = collected(interval.start).or((interval.start - self.began < 300.0).then_some(0.0));
-            row.gc_seconds = collected(interval.end).zip(before).map(|(after, before)| (after - before).max(0.0));
+            let before =
+                collected(interval.start).or((interval.start - self.began < 300.0).then_some(0.0));
+            row.gc_seconds = collected(interval.end)
+                .zip(before)
+                .map(|(after, before)| (after - before).max(0.0));
         }
         row
     }
@@ -175,8 +221,16 @@ impl<'a> JvmSeries<'a> {
         let pools = |family| {
             let mut pools: Pools = track.each(family).collect();
             // Where one exporter gives an area's total and another its pools, the total is enough.
-            let totals: Vec<&str> = pools.iter().map(|pool| pool.0).filter(|pool| pool.ends_with('/')).collect();
-            pools.retain(|(pool, _)| !totals.iter().any(|area| pool != area && pool.starts_with(area)));
+            let totals: Vec<&str> = pools
+                .iter()
+                .map(|pool| pool.0)
+                .filter(|pool| pool.ends_with('/'))
+                .collect();
+            pools.retain(|(pool, _)| {
+                !totals
+                    .iter()
+                    .any(|area| pool != area && pool.starts_with(area))
+            });
             pools
         };
         Self {
@@ -190,6 +244,12 @@ impl<'a> JvmSeries<'a> {
 
 /// The sum of each pool's last value in `window`. A pool with no maximum reports -1.
 fn total(pools: &Pools, area: &str, window: Window) -> Option<f64> {
-    let values = pools.iter().filter(|pool| pool.0.starts_with(area)).filter_map(|pool| pool.1.inside(window).last());
-    values.map(|sample| sample.1).filter(|value| *value >= 0.0).reduce(|sum, value| sum + value)
+    let values = pools
+        .iter()
+        .filter(|pool| pool.0.starts_with(area))
+        .filter_map(|pool| pool.1.inside(window).last());
+    values
+        .map(|sample| sample.1)
+        .filter(|value| *value >= 0.0)
+        .reduce(|sum, value| sum + value)
 }

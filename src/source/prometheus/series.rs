@@ -24,7 +24,10 @@ pub struct Labels {
 
 impl Labels {
     fn with_room() -> Self {
-        Self { text: String::with_capacity(640), ends: Vec::with_capacity(32) }
+        Self {
+            text: String::with_capacity(640),
+            ends: Vec::with_capacity(32),
+        }
     }
 
     fn push(&mut self, part: &str) {
@@ -43,12 +46,16 @@ impl Labels {
 
     /// Empty when absent, as in PromQL.
     pub fn get(&self, name: &str) -> &str {
-        self.iter().find(|(key, _)| *key == name).map_or_default(|(_, value)| value)
+        self.iter()
+            .find(|(key, _)| *key == name)
+            .map_or_default(|(_, value)| value)
     }
 
     /// A label as the exporter wrote it: scraping renames it when it clashes with a target label.
     pub fn exported(&self, name: &str) -> &str {
-        let renamed = self.iter().find(|(key, _)| key.strip_prefix("exported_") == Some(name));
+        let renamed = self
+            .iter()
+            .find(|(key, _)| key.strip_prefix("exported_") == Some(name));
         renamed.map_or_else(|| self.get(name), |(_, value)| value)
     }
 
@@ -125,7 +132,9 @@ impl Timeline for [Sample] {
     }
 
     fn value_at(&self, time: f64) -> Option<f64> {
-        self[..self.partition_point(|sample| sample.0 <= time)].last().map(|sample| sample.1)
+        self[..self.partition_point(|sample| sample.0 <= time)]
+            .last()
+            .map(|sample| sample.1)
     }
 
     fn interpolate(&self, time: f64) -> Option<f64> {

@@ -31,7 +31,11 @@ pub struct State {
 const LISTINGS: [(&str, &str, &str); 5] = [
     ("Deployment", "kube_deployment_spec_replicas", "deployment"),
     ("StatefulSet", "kube_statefulset_replicas", "statefulset"),
-    ("DaemonSet", "kube_daemonset_status_desired_number_scheduled", "daemonset"),
+    (
+        "DaemonSet",
+        "kube_daemonset_status_desired_number_scheduled",
+        "daemonset",
+    ),
     ("CronJob", "kube_cronjob_info", "cronjob"),
     ("Job", "kube_job_owner", "job_name"),
 ];
@@ -39,29 +43,52 @@ const LISTINGS: [(&str, &str, &str); 5] = [
 impl State {
     pub async fn read(client: &Client, layout: &Layout, place: &Place) -> Result<Self> {
         let mut state = Self::default();
-        let hidden = layout.is_filtered() && !(layout.has("kube_resourcequota") && layout.has("kube_limitrange"));
+        let hidden = layout.is_filtered()
+            && !(layout.has("kube_resourcequota") && layout.has("kube_limitrange"));
         state.policy.incomplete = hidden || place.state.is_none();
         let Some(scope) = &place.state else {
             return Ok(state);
         };
         let mut series = client
-            .raw(vec![scope.read(&query::NAMESPACE_STATE, &[], Window::ending(layout.window.end, 3.0 * MINUTE))])
+            .raw(vec![scope.read(
+                &query::NAMESPACE_STATE,
+                &[],
+                Window::ending(layout.window.end, 3.0 * MINUTE),
+            )])
             .await?;
         if series.is_empty() {
             // kube-state-metrics may be down just now: an earlier look could show policies that still hold.
             let earlier = [30.0 * MINUTE, layout.window.seconds() / 8.0]
                 .map(|back| Window::ending(layout.window.end - back, 3.0 * MINUTE));
-            let found =
-                client.raw(earlier.map(|window| scope.read(&query::NAMESPACE_STATE, &[], window)).to_vec()).await?;
+            let found = client
+                .raw(
+                    earlier
+                        .map(|window| scope.read(&query::NAMESPACE_STATE, &[], window))
+                        .to_vec(),
+                )
+                .await?;
             state.policy.incomplete |= !found.is_empty();
             return Ok(state);
         }
         // Oldest first, so that the newest of duplicates is kept.
-        series.sort_by(|a, b| a.samples.last().partial_cmp(&b.samples.last()).expect("samples are finite"));
-        state.listed_kinds = LISTINGS.iter().filter(|listing| layout.has(listing.1)).map(|listing| listing.0).collect();
-        state
-            .listed_kinds
-            .extend(layout.has("kube_replicaset_owner").then_some(["Deployment", "Rollout"]).into_iter().flatten());
+        series.sort_by(|a, b| {
+            a.samples
+                .last()
+                .partial_cmp(&b.samples.last())
+                .expect("samples are finite")
+        });
+        state.listed_kinds = LISTINGS
+            .iter()
+            .filter(|listing| layout.has(listing.1))
+            .map(|listing| listing.0)
+            .collect();
+        state.listed_kinds.extend(
+            layout
+                .has("kube_replicaset_owner")
+                .then_some(["Deployment", "Rollout"])
+                .into_iter()
+                .flatten(),
+        );
         state.read_policy(&series);
         state.read_workloads(&series);
         Ok(state)
@@ -72,21 +99,38 @@ impl State {
         let mut ranges: BTreeMap<&str, BTreeMap<(bool, Resource), Bounds>> = BTreeMap::new();
         for Series { labels, samples } in series {
             let value = samples.last().map(|sample| sample.1);
-            if let ("kube_resourcequota", Some(field)) = (labels.name(), Quota::field(labels.get("resource"))) {
+            if let ("kube_resourcequota", Some(field)) =
+                (labels.name(), Quota::field(labels.get("resource")))
+            {
                 let quota = quotas.entry(labels.get("resourcequota")).or_default();
-                (if labels.get("type") == "hard" { &mut quota.hard } else { &mut quota.used })[field] = value;
-            } else if let ("kube_limitrange", Some(resource)) = (labels.name(), Resource::named(labels.get("resource")))
+                (if labels.get("type") == "hard" {
+                    &mut quota.hard
+                } else {
+                    &mut quota.used
+                })[field] = value;
+            } else if let ("kube_limitrange", Some(resource)) =
+                (labels.name(), Resource::named(labels.get("resource")))
             {
                 let per_pod = labels.get("type") == "Pod";
-                let bounds = ranges.entry(labels.get("limitrange")).or_default().entry((per_pod, resource));
-                if let Some(constraint) =
-                    bounds.or_insert(Bounds::new(resource, per_pod)).constraint(labels.get("constraint"))
+                let bounds = ranges
+                    .entry(labels.get("limitrange"))
+                    .or_default()
+                    .entry((per_pod, resource));
+                if let Some(constraint) = bounds
+                    .or_insert(Bounds::new(resource, per_pod))
+                    .constraint(labels.get("constraint"))
                 {
                     *constraint = value;
                 }
             }
         }
-        self.policy.quotas = quotas.into_iter().map(|(name, quota)| Quota { name: name.to_owned(), ..quota }).collect();
+        self.policy.quotas = quotas
+            .into_iter()
+            .map(|(name, quota)| Quota {
+                name: name.to_owned(),
+                ..quota
+            })
+            .collect();
         let range = |(name, bounds): (&str, BTreeMap<_, _>)| LimitRange {
             name: name.to_owned(),
             bounds: bounds.into_values().collect(),
@@ -103,18 +147,26 @@ impl State {
             .map(|labels| {
                 (
                     labels.get("horizontalpodautoscaler"),
-                    key(labels.get("scaletargetref_kind"), labels.get("scaletargetref_name")),
+                    key(
+                        labels.get("scaletargetref_kind"),
+                        labels.get("scaletargetref_name"),
+                    ),
                 )
             })
             .collect();
         for Series { labels, samples } in series {
-            let Some(&(_, value)) = samples.last() else { continue };
+            let Some(&(_, value)) = samples.last() else {
+                continue;
+            };
             match labels.name() {
                 "kube_replicaset_owner" => {
-                    self.existing.entry(key(labels.get("owner_kind"), labels.get("owner_name"))).or_default();
+                    self.existing
+                        .entry(key(labels.get("owner_kind"), labels.get("owner_name")))
+                        .or_default();
                 }
                 "kube_deployment_spec_strategy_rollingupdate_max_surge" => {
-                    self.max_surge.insert(key("Deployment", labels.get("deployment")), value as u32);
+                    self.max_surge
+                        .insert(key("Deployment", labels.get("deployment")), value as u32);
                 }
                 "kube_horizontalpodautoscaler_spec_target_metric"
                     if labels.get("metric_target_type") == "utilization" =>
@@ -125,12 +177,20 @@ impl State {
                     {
                         let container = Some(labels.exported("container").to_owned());
                         let targets = self.hpa_targets.entry(workload.clone()).or_default();
-                        targets.push(HpaTarget { name: name.to_owned(), resource, container, percent: value });
+                        targets.push(HpaTarget {
+                            name: name.to_owned(),
+                            resource,
+                            container,
+                            percent: value,
+                        });
                     }
                 }
                 metric => {
-                    if let Some((kind, _, label)) = LISTINGS.iter().find(|listing| listing.1 == metric) {
-                        self.existing.insert(key(kind, labels.get(label)), Some(value));
+                    if let Some((kind, _, label)) =
+                        LISTINGS.iter().find(|listing| listing.1 == metric)
+                    {
+                        self.existing
+                            .insert(key(kind, labels.get(label)), Some(value));
                     }
                 }
             }
@@ -143,20 +203,43 @@ impl State {
             _ if pods.iter().any(|pod| pod.is_active_at(end)) => Status::Running,
             Some(_) if owner.runs_to_completion() => Status::Idle,
             Some(None | Some(0.0)) => Status::ScaledToZero,
-            None if owner.kind == "Pod" || self.listed_kinds.contains(&owner.kind.as_str()) => Status::Deleted,
+            None if owner.kind == "Pod" || self.listed_kinds.contains(&owner.kind.as_str()) => {
+                Status::Deleted
+            }
             None if owner.runs_to_completion() => Status::Idle,
             _ => Status::NoPods,
         };
         let mut hpa_targets: Vec<HpaTarget> = Vec::new();
-        for mut target in self.hpa_targets.get(&key).into_iter().flatten().rev().cloned() {
+        for mut target in self
+            .hpa_targets
+            .get(&key)
+            .into_iter()
+            .flatten()
+            .rev()
+            .cloned()
+        {
             // Unless it names one of these containers, the label is the scrape target's own.
-            target
-                .container
-                .take_if(|name| !pods.iter().flat_map(|pod| &pod.containers).any(|container| container.name == *name));
-            if !hpa_targets.iter().any(|other| HpaTarget { percent: target.percent, ..other.clone() } == target) {
+            target.container.take_if(|name| {
+                !pods
+                    .iter()
+                    .flat_map(|pod| &pod.containers)
+                    .any(|container| container.name == *name)
+            });
+            if !hpa_targets.iter().any(|other| {
+                HpaTarget {
+                    percent: target.percent,
+                    ..other.clone()
+                } == target
+            }) {
                 hpa_targets.push(target);
             }
         }
-        Workload { max_surge: self.max_surge.get(&key).copied(), owner, status, hpa_targets, pods }
+        Workload {
+            max_surge: self.max_surge.get(&key).copied(),
+            owner,
+            status,
+            hpa_targets,
+            pods,
+        }
     }
 }

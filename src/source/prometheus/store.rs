@@ -81,7 +81,9 @@ impl Family {
                 "status_last_terminated_reason" => Self::LastExitReason,
                 "status_last_terminated_timestamp" => Self::LastExitTime,
                 "status_terminated_reason" => Self::ExitReason,
-                "jvm_memory_used_bytes" | "jvm_memory_bytes_used" | "container_jvm_heap_used_bytes" => Self::JvmUsed,
+                "jvm_memory_used_bytes"
+                | "jvm_memory_bytes_used"
+                | "container_jvm_heap_used_bytes" => Self::JvmUsed,
                 "jvm_memory_max_bytes"
                 | "jvm_memory_bytes_max"
                 | "jvm_memory_limit_bytes"
@@ -112,14 +114,23 @@ impl Copies {
     /// The fullest copy, with its gaps filled from the others. Interleaving them would jitter counters.
     pub fn samples(&self) -> Cow<'_, [Sample]> {
         // By distinct values first: a scraper that ignores cAdvisor's timestamps repeats stale ones.
-        let fullness =
-            |samples: &&Vec<Sample>| if self.0.len() > 1 { (samples.changes().count(), samples.len()) } else { (0, 0) };
+        let fullness = |samples: &&Vec<Sample>| {
+            if self.0.len() > 1 {
+                (samples.changes().count(), samples.len())
+            } else {
+                (0, 0)
+            }
+        };
         let fullest = self.0.iter().map(|copy| &copy.1).max_by_key(fullness);
         let mut merged = Cow::Borrowed(fullest.map_or_default(Vec::as_slice));
         if self.0.len() > 1 {
             let near = merged.spacing().unwrap_or(0.0) * 1.5;
             for (_, copy) in &self.0 {
-                let is_new = |sample: &&Sample| merged.inside(Window::new(sample.0 - near, sample.0 + near)).is_empty();
+                let is_new = |sample: &&Sample| {
+                    merged
+                        .inside(Window::new(sample.0 - near, sample.0 + near))
+                        .is_empty()
+                };
                 let missing: Vec<Sample> = copy.iter().filter(is_new).copied().collect();
                 if !missing.is_empty() {
                     merged.to_mut().extend(missing);
@@ -142,12 +153,15 @@ pub struct Track {
 
 impl Track {
     pub fn get(&self, family: Family) -> Cow<'_, [Sample]> {
-        self.series.get(&(family, String::new())).map_or_default(Copies::samples)
+        self.series
+            .get(&(family, String::new()))
+            .map_or_default(Copies::samples)
     }
 
     pub fn each(&self, family: Family) -> impl Iterator<Item = (&str, Cow<'_, [Sample]>)> {
         let from = self.series.range((family, String::new())..);
-        from.take_while(move |(key, _)| key.0 == family).map(|(key, copies)| (key.1.as_str(), copies.samples()))
+        from.take_while(move |(key, _)| key.0 == family)
+            .map(|(key, copies)| (key.1.as_str(), copies.samples()))
     }
 }
 
@@ -165,7 +179,10 @@ impl ContainerSeries {
     /// Each with whether it is one container for sure. Series from `/metrics/resource`, which name
     /// neither id nor image, count only when there are no others.
     pub fn cgroups(&self) -> impl Iterator<Item = (bool, &Track)> {
-        let named = self.cgroups.iter().filter(|(key, _)| !key.is_empty() || self.cgroups.len() == 1);
+        let named = self
+            .cgroups
+            .iter()
+            .filter(|(key, _)| !key.is_empty() || self.cgroups.len() == 1);
         named.map(|(key, track)| (key.starts_with("id:"), track))
     }
 }
@@ -187,11 +204,22 @@ impl Store {
         }
     }
 
-    pub fn add(&mut self, family: Family, Series { labels, mut samples }: Series) {
-        let path =
-            labels.get("container_id").strip_prefix("/k8s/").and_then(|path| path.split_once('/')?.1.split_once('/'));
+    pub fn add(
+        &mut self,
+        family: Family,
+        Series {
+            labels,
+            mut samples,
+        }: Series,
+    ) {
+        let path = labels
+            .get("container_id")
+            .strip_prefix("/k8s/")
+            .and_then(|path| path.split_once('/')?.1.split_once('/'));
         let (pod, container) = match (family, path) {
-            (Family::PodStart | Family::PodCompletion | Family::PodReadyTime, _) => (labels.exported("pod"), ""),
+            (Family::PodStart | Family::PodCompletion | Family::PodReadyTime, _) => {
+                (labels.exported("pod"), "")
+            }
             (_, Some(path)) => path,
             _ => (labels.exported("pod"), labels.exported("container")),
         };
@@ -206,17 +234,28 @@ impl Store {
         if samples.is_empty() {
             return;
         }
-        let container = self.pods.entry(pod.to_owned()).or_default().entry(container.to_owned()).or_default();
+        let container = self
+            .pods
+            .entry(pod.to_owned())
+            .or_default()
+            .entry(container.to_owned())
+            .or_default();
         container.is_init |= labels.name().starts_with("kube_pod_init_");
         let present = |value: &str| (!value.is_empty()).then(|| value.to_owned());
         let track = match (labels.get("id"), labels.get("image")) {
             _ if family.is_jvm() => &mut container.jvm,
-            _ if family.is_state() => container.states.entry(labels.exported("uid").to_owned()).or_default(),
+            _ if family.is_state() => container
+                .states
+                .entry(labels.exported("uid").to_owned())
+                .or_default(),
             ("", image) => container.cgroups.entry(image.to_owned()).or_default(),
             (id, _) => container.cgroups.entry(format!("id:{id}")).or_default(),
         };
         track.image = track.image.take().or_else(|| present(labels.get("image")));
-        track.node = track.node.take().or_else(|| present(labels.exported("node")));
+        track.node = track
+            .node
+            .take()
+            .or_else(|| present(labels.exported("node")));
 
         // By sum, because servers order labels differently.
         let hash = |pair: (&str, &str)| {
@@ -239,8 +278,22 @@ impl Store {
 
 /// `heap/POOL` or `nonheap/POOL`. A series with no area is the heap's, or a collector's.
 fn jvm_pool(labels: &Labels) -> String {
-    let is_heap = [labels.get("area"), labels.get("jvm_memory_type")].iter().all(|area| !area.starts_with("non"));
-    let pool = ["id", "jvm_memory_pool_name", "gc", "action", "cause", "jvm_gc_name", "jvm_gc_action"]
-        .map(|name| labels.get(name));
-    format!("{}/{}", if is_heap { "heap" } else { "nonheap" }, pool.concat())
+    let is_heap = [labels.get("area"), labels.get("jvm_memory_type")]
+        .iter()
+        .all(|area| !area.starts_with("non"));
+    let pool = [
+        "id",
+        "jvm_memory_pool_name",
+        "gc",
+        "action",
+        "cause",
+        "jvm_gc_name",
+        "jvm_gc_action",
+    ]
+    .map(|name| labels.get(name));
+    format!(
+        "{}/{}",
+        if is_heap { "heap" } else { "nonheap" },
+        pool.concat()
+    )
 }

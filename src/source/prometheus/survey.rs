@@ -14,8 +14,14 @@ pub fn survey(options: &Options, selection: &Selection, window: Window) -> Resul
     crate::source::runtime()?.block_on(async {
         let client = options.connect().await?;
         let names = client.metric_names(window).await?;
-        let build: Value = client.optional("status/buildinfo").await.unwrap_or_default();
-        let runtime: Value = client.optional("status/runtimeinfo").await.unwrap_or_default();
+        let build: Value = client
+            .optional("status/buildinfo")
+            .await
+            .unwrap_or_default();
+        let runtime: Value = client
+            .optional("status/runtimeinfo")
+            .await
+            .unwrap_or_default();
         let mut survey = Survey {
             server: client.name().to_owned(),
             version: build["version"].as_str().map(str::to_owned),
@@ -24,16 +30,28 @@ pub fn survey(options: &Options, selection: &Selection, window: Window) -> Resul
             ..Survey::default()
         };
         survey.note_names(&names);
-        let layout = match Layout::discover(&client, selection, window, options.cluster_label.as_deref()).await {
-            Ok(layout) => layout,
-            Err(error) => return Ok(Survey { problem: Some(format!("{error:#}")), ..survey }),
-        };
+        let layout =
+            match Layout::discover(&client, selection, window, options.cluster_label.as_deref())
+                .await
+            {
+                Ok(layout) => layout,
+                Err(error) => {
+                    return Ok(Survey {
+                        problem: Some(format!("{error:#}")),
+                        ..survey
+                    });
+                }
+            };
         survey.describe(&layout, &client);
         // Servers answer this from their index, so it is right to the nearest block or day.
         for days in 1..=(window.seconds() / DAY).ceil().min(90.0) as u32 {
             let day = Window::ending(layout.window.end - f64::from(days - 1) * DAY, DAY);
-            let reads: Vec<Read> =
-                layout.places.iter().take(20).map(|place| place.cadvisor.read(&query::CPU_RATE, &[], day)).collect();
+            let reads: Vec<Read> = layout
+                .places
+                .iter()
+                .take(20)
+                .map(|place| place.cadvisor.read(&query::CPU_RATE, &[], day))
+                .collect();
             for read in reads {
                 if !client.labels(None, &read).await?.is_empty() {
                     survey.days_with_data = Some(survey.days_with_data.unwrap_or(0) + 1);
@@ -56,8 +74,12 @@ impl Survey {
             &query::JVM_DETAIL,
             &query::JVM_COROOT,
         ];
-        self.metrics =
-            used.iter().flat_map(|query| &query.names).filter(|name| names.contains(*name)).cloned().collect();
+        self.metrics = used
+            .iter()
+            .flat_map(|query| &query.names)
+            .filter(|name| names.contains(*name))
+            .cloned()
+            .collect();
     }
 
     fn describe(&mut self, layout: &Layout, client: &super::Client) {
@@ -66,7 +88,11 @@ impl Survey {
         self.remote_read = client.uses_remote_read();
         self.spacing_seconds = Some(crate::model::stats::rounded(layout.spacing, 1));
         self.namespaces = layout.places.len();
-        self.clusters = layout.places.iter().filter_map(|place| place.cluster.clone()).collect();
+        self.clusters = layout
+            .places
+            .iter()
+            .filter_map(|place| place.cluster.clone())
+            .collect();
         self.container_ids = layout.cadvisor_labels.contains("id");
         self.exported_labels = layout.state_labels.contains("exported_namespace");
     }

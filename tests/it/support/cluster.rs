@@ -19,8 +19,11 @@ pub struct Cluster {
 fn start_server(folder: &TempDir, port: u16) -> Process {
     let kubeconfig = folder.path().join("kubeconfig");
     let _ = std::fs::remove_file(&kubeconfig);
-    let server =
-        Process::start(Command::new(repository("tests/lab/apiserver")).arg(folder.path()).arg(port.to_string()));
+    let server = Process::start(
+        Command::new(repository("tests/lab/apiserver"))
+            .arg(folder.path())
+            .arg(port.to_string()),
+    );
     wait_until("the API server is ready", || kubeconfig.exists());
     server
 }
@@ -29,9 +32,14 @@ fn start_server(folder: &TempDir, port: u16) -> Process {
 fn free_ports() -> u16 {
     static NEXT: std::sync::atomic::AtomicU16 = std::sync::atomic::AtomicU16::new(0);
     let is_free = |port: u16| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok();
-    let next =
-        || 20_000 + (std::process::id() % 100) as u16 * 100 + NEXT.fetch_add(3, std::sync::atomic::Ordering::Relaxed);
-    std::iter::repeat_with(next).find(|port| (*port..port + 3).all(is_free)).unwrap()
+    let next = || {
+        20_000
+            + (std::process::id() % 100) as u16 * 100
+            + NEXT.fetch_add(3, std::sync::atomic::Ordering::Relaxed)
+    };
+    std::iter::repeat_with(next)
+        .find(|port| (*port..port + 3).all(is_free))
+        .unwrap()
 }
 
 impl Cluster {
@@ -39,10 +47,21 @@ impl Cluster {
         let (folder, port, proxy_port) = (tempfile::tempdir().unwrap(), free_ports(), free_port());
         let server = start_server(&folder, port);
         let mut proxy = Command::new("kubectl");
-        proxy.current_dir(&folder).args(["--kubeconfig=kubeconfig", "proxy", &format!("--port={proxy_port}")]);
+        proxy.current_dir(&folder).args([
+            "--kubeconfig=kubeconfig",
+            "proxy",
+            &format!("--port={proxy_port}"),
+        ]);
         let proxy = Process::start(&mut proxy);
-        wait_until("kubectl proxy answers", || get(proxy_port, "/api/v1/namespaces/default").contains(" 200 "));
-        Self { proxy: (proxy_port, proxy), server: Some(server), port, folder }
+        wait_until("kubectl proxy answers", || {
+            get(proxy_port, "/api/v1/namespaces/default").contains(" 200 ")
+        });
+        Self {
+            proxy: (proxy_port, proxy),
+            server: Some(server),
+            port,
+            folder,
+        }
     }
 
     /// Kills the API server and etcd, and starts them again on the same data.
@@ -57,7 +76,10 @@ impl Cluster {
     }
 
     pub fn kubectl(&self, arguments: &str) -> String {
-        shell(&self.folder, &format!("kubectl --kubeconfig=kubeconfig --cache-dir=cache {arguments}"))
+        shell(
+            &self.folder,
+            &format!("kubectl --kubeconfig=kubeconfig --cache-dir=cache {arguments}"),
+        )
     }
 
     pub fn kubeconfig(&self) -> String {
@@ -70,19 +92,34 @@ impl Cluster {
         let path = format!("{}-{account}", self.kubeconfig());
         shell(
             &self.folder,
-            &format!("cp kubeconfig {path} && kubectl --kubeconfig={path} config set-credentials lab --token={token}"),
+            &format!(
+                "cp kubeconfig {path} && kubectl --kubeconfig={path} config set-credentials lab --token={token}"
+            ),
         );
         path
     }
 
     /// The answer, or the server's reason for refusing.
     pub fn call(&self, method: &str, path: &str, body: &Value) -> Result<Value, String> {
-        let kind = if method == "PATCH" { "merge-patch+json" } else { "json" };
-        let reply =
-            request(self.proxy.0, &format!("{method} {path}"), &format!("application/{kind}"), &body.to_string());
+        let kind = if method == "PATCH" {
+            "merge-patch+json"
+        } else {
+            "json"
+        };
+        let reply = request(
+            self.proxy.0,
+            &format!("{method} {path}"),
+            &format!("application/{kind}"),
+            &body.to_string(),
+        );
         let answer: Value =
-            serde_json::from_str(reply.split_once("\r\n\r\n").unwrap_or_default().1).map_err(|_| reply)?;
-        if answer["status"] == "Failure" { Err(answer["message"].to_string()) } else { Ok(answer) }
+            serde_json::from_str(reply.split_once("\r\n\r\n").unwrap_or_default().1)
+                .map_err(|_| reply)?;
+        if answer["status"] == "Failure" {
+            Err(answer["message"].to_string())
+        } else {
+            Ok(answer)
+        }
     }
 
     pub fn list(&self, path: &str) -> Vec<Value> {
@@ -92,16 +129,34 @@ impl Cluster {
     /// Creates an object of the core group. A quota gets the status that makes it enforce, with `used` at zero unless given.
     pub fn create(&self, object: &Value) -> Value {
         let plural = format!("{}s", object["kind"].as_str().unwrap().to_lowercase());
-        let scope = object["metadata"]["namespace"].as_str().map(|name| format!("/namespaces/{name}"));
+        let scope = object["metadata"]["namespace"]
+            .as_str()
+            .map(|name| format!("/namespaces/{name}"));
         let path = format!("/api/v1{}/{plural}", scope.unwrap_or_default());
         let created = self.call("POST", &path, object).unwrap();
         if let Some(hard) = created["spec"]["hard"].as_object() {
             let used: Value = hard
                 .keys()
-                .map(|key| (key.clone(), object["status"]["used"].get(key).cloned().unwrap_or("0".into())))
+                .map(|key| {
+                    (
+                        key.clone(),
+                        object["status"]["used"]
+                            .get(key)
+                            .cloned()
+                            .unwrap_or("0".into()),
+                    )
+                })
                 .collect();
-            let path = format!("{path}/{}/status", object["metadata"]["name"].as_str().unwrap());
-            self.call("PATCH", &path, &json!({"status": {"hard": hard, "used": used}})).unwrap();
+            let path = format!(
+                "{path}/{}/status",
+                object["metadata"]["name"].as_str().unwrap()
+            );
+            self.call(
+                "PATCH",
+                &path,
+                &json!({"status": {"hard": hard, "used": used}}),
+            )
+            .unwrap();
         }
         created
     }
@@ -109,7 +164,11 @@ impl Cluster {
     /// The pod as admission would store it.
     pub fn admit(&self, pod: &Value) -> Result<Value, String> {
         let namespace = pod["metadata"]["namespace"].as_str().unwrap();
-        self.call("POST", &format!("/api/v1/namespaces/{namespace}/pods?dryRun=All"), pod)
+        self.call(
+            "POST",
+            &format!("/api/v1/namespaces/{namespace}/pods?dryRun=All"),
+            pod,
+        )
     }
 }
 
@@ -128,5 +187,8 @@ pub fn pod_of(workload: &Value, name: &str) -> Value {
     let keys = bootfit::model::json::pod_template(workload["kind"].as_str().unwrap());
     let template = keys.iter().fold(workload, |value, key| &value[key]).clone();
     let metadata = json!({"name": name, "namespace": workload["metadata"]["namespace"]});
-    super::tree::merged(template, json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}))
+    super::tree::merged(
+        template,
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}),
+    )
 }

@@ -54,9 +54,15 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn start(upstream: Option<u16>, decide: impl Fn(&Request) -> Action + Send + Sync + 'static) -> Self {
+    pub fn start(
+        upstream: Option<u16>,
+        decide: impl Fn(&Request) -> Action + Send + Sync + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy = Self { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
+        let proxy = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            requests: Arc::default(),
+        };
         let (requests, decide) = (proxy.requests.clone(), Arc::new(decide));
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -79,13 +85,22 @@ fn serve(
     decide: &dyn Fn(&Request) -> Action,
 ) -> std::io::Result<()> {
     let mut reader = BufReader::new(client.try_clone()?);
-    let mut request = Request { number: 0, head: String::new(), body: Vec::new() };
+    let mut request = Request {
+        number: 0,
+        head: String::new(),
+        body: Vec::new(),
+    };
     while !request.head.ends_with("\r\n\r\n") {
         if reader.read_line(&mut request.head)? == 0 {
             return Ok(());
         }
     }
-    request.body = vec![0; request.header("content-length").map_or(0, |length| length.parse().unwrap())];
+    request.body = vec![
+        0;
+        request
+            .header("content-length")
+            .map_or(0, |length| length.parse().unwrap())
+    ];
     reader.read_exact(&mut request.body)?;
     {
         let mut log = log.lock().unwrap();
@@ -93,10 +108,19 @@ fn serve(
         log.push(request.clone());
     }
     let forward = || -> std::io::Result<Vec<u8>> {
-        let mut server =
-            TcpStream::connect(("127.0.0.1", upstream.expect("a test that passes requests on has a server")))?;
+        let mut server = TcpStream::connect((
+            "127.0.0.1",
+            upstream.expect("a test that passes requests on has a server"),
+        ))?;
         server.write_all(
-            &[request.head.replacen("\r\n", "\r\nConnection: close\r\n", 1).as_bytes(), &request.body].concat(),
+            &[
+                request
+                    .head
+                    .replacen("\r\n", "\r\nConnection: close\r\n", 1)
+                    .as_bytes(),
+                &request.body,
+            ]
+            .concat(),
         )?;
         let mut reply = Vec::new();
         server.read_to_end(&mut reply).map(|_| reply)
@@ -105,7 +129,11 @@ fn serve(
         Action::Pass => client.write_all(&forward()?),
         Action::Cut => {
             let reply = forward()?;
-            let head = reply.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4;
+            let head = reply
+                .windows(4)
+                .position(|bytes| bytes == b"\r\n\r\n")
+                .unwrap()
+                + 4;
             client.write_all(&reply[..(head + reply.len()) / 2])
         }
         Action::Reply(status, headers, body) => {

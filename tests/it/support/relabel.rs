@@ -26,7 +26,8 @@ impl Series {
     }
 
     pub fn without(mut self, labels: &[&str]) -> Self {
-        self.labels.retain(|label, _| !labels.contains(&label.as_str()));
+        self.labels
+            .retain(|label, _| !labels.contains(&label.as_str()));
         self
     }
 
@@ -56,11 +57,19 @@ static RECORDED: LazyLock<Vec<Series>> = LazyLock::new(|| {
     let wanted = "^(container_(cpu_(usage|cfs_periods|cfs_throttled_periods)|memory_(working|rss|max)|oom|start|spec_(cpu_quota|cpu_period|memory_limit))|\
         kube_(pod_(owner|start_time|completion|status_ready_time|(init_)?container_(info|resource|state|status_(last|ready|restarts|terminated_reason)))|\
         replicaset_owner|job_owner|resourcequota|limitrange|horizontalpodautoscaler_(info|spec_target)|deployment_spec_(replicas|strategy)|cronjob_info))";
-    let text = shell(shared("recording"), &format!("zstd -dc metrics-15s.om.zst | grep -E '{wanted}'"));
+    let text = shell(
+        shared("recording"),
+        &format!("zstd -dc metrics-15s.om.zst | grep -E '{wanted}'"),
+    );
     let mut samples: BTreeMap<&str, Vec<(f64, f64)>> = BTreeMap::new();
     for line in text.lines() {
-        let [time, value, series] = line.rsplitn(3, ' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
-        samples.entry(series).or_default().push((time.parse().unwrap(), value.parse().unwrap()));
+        let [time, value, series] = line.rsplitn(3, ' ').collect::<Vec<_>>()[..] else {
+            panic!("{line}")
+        };
+        samples
+            .entry(series)
+            .or_default()
+            .push((time.parse().unwrap(), value.parse().unwrap()));
     }
     let series = |(series, samples): (&str, _)| {
         let (name, labels) = series.trim_end_matches("\"}").split_once('{').unwrap();
@@ -69,7 +78,11 @@ static RECORDED: LazyLock<Vec<Series>> = LazyLock::new(|| {
             .filter_map(|pair| pair.split_once("=\""))
             .map(|(key, value)| (key.into(), value.into()))
             .collect();
-        Series { name: name.into(), labels, samples }
+        Series {
+            name: name.into(),
+            labels,
+            samples,
+        }
     };
     samples.into_iter().map(series).collect()
 });
@@ -77,15 +90,29 @@ static RECORDED: LazyLock<Vec<Series>> = LazyLock::new(|| {
 pub fn store<I: IntoIterator<Item = Series>>(change: impl Fn(Series) -> I) -> Data {
     // Series that lose the label which told them apart become one.
     let mut merged: BTreeMap<String, BTreeMap<i64, f64>> = BTreeMap::new();
-    for Series { name, labels, samples } in RECORDED.iter().cloned().flat_map(change) {
-        let labels: Vec<String> = labels.iter().map(|(key, value)| format!("{key}=\"{value}\"")).collect();
+    for Series {
+        name,
+        labels,
+        samples,
+    } in RECORDED.iter().cloned().flat_map(change)
+    {
+        let labels: Vec<String> = labels
+            .iter()
+            .map(|(key, value)| format!("{key}=\"{value}\""))
+            .collect();
         merged
             .entry(format!("{name}{{{}}}", labels.join(",")))
             .or_default()
-            .extend(samples.iter().map(|(time, value)| ((time * 1000.0).round() as i64, *value)));
+            .extend(
+                samples
+                    .iter()
+                    .map(|(time, value)| ((time * 1000.0).round() as i64, *value)),
+            );
     }
     let lines = merged.iter().flat_map(|(series, samples)| {
-        samples.iter().map(move |(time, value)| format!("{series} {value} {}\n", *time as f64 / 1000.0))
+        samples
+            .iter()
+            .map(move |(time, value)| format!("{series} {value} {}\n", *time as f64 / 1000.0))
     });
     Data::open_metrics(&lines.collect::<String>())
 }

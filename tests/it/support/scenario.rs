@@ -21,8 +21,10 @@ const SCRAPE: f64 = 15.0;
 
 /// `"100m 500m 256Mi 1Gi"`: CPU request and limit, then memory request and limit; `-` is unset.
 pub fn resources(text: &str) -> Resources {
-    let values: Vec<Option<f64>> =
-        text.split_whitespace().map(|word| (word != "-").then(|| quantity::parse(word).unwrap())).collect();
+    let values: Vec<Option<f64>> = text
+        .split_whitespace()
+        .map(|word| (word != "-").then(|| quantity::parse(word).unwrap()))
+        .collect();
     Resources {
         cpu_request_cores: values[0],
         cpu_limit_cores: values[1],
@@ -101,7 +103,8 @@ impl Run {
             row.cpu = Some(seconds().map(|stretch| stretch.1).sum::<f64>() / SCRAPE);
             row.high_water = peak.map(|peak| peak * MI);
             row.periods = cpu_limit.map(|_| 10.0 * SCRAPE);
-            row.throttled = cpu_limit.map(|limit| 10.0 * seconds().filter(|stretch| stretch.1 >= limit).count() as f64);
+            row.throttled = cpu_limit
+                .map(|limit| 10.0 * seconds().filter(|stretch| stretch.1 >= limit).count() as f64);
             (self.decorate)(&mut row);
             if row.time > EPOCH {
                 rows.push(row);
@@ -112,14 +115,20 @@ impl Run {
 
 impl Scenario {
     pub fn advice(&self) -> Advice {
-        advise(std::slice::from_ref(self), Policy::default(), &Settings::default()).remove(0)
+        advise(
+            std::slice::from_ref(self),
+            Policy::default(),
+            &Settings::default(),
+        )
+        .remove(0)
     }
 
     fn workload(&self, rows: &mut Rows, next_life: &mut u32, end: f64) -> Workload {
         let mut pods: Vec<Pod> = Vec::new();
         for (index, run) in self.runs.iter().enumerate() {
             let (start, stop) = (EPOCH + run.at, EPOCH + run.at + run.length());
-            let restarted = index > 0 && self.runs[index - 1].exit.is_some() && self.kind != "CronJob";
+            let restarted =
+                index > 0 && self.runs[index - 1].exit.is_some() && self.kind != "CronJob";
             if !restarted {
                 let container = Container {
                     name: "main".into(),
@@ -139,34 +148,58 @@ impl Scenario {
                 });
             }
             let pod = pods.last_mut().unwrap();
-            pod.active.end = if run.exit.is_some() && index + 1 == self.runs.len() { end } else { stop };
+            pod.active.end = if run.exit.is_some() && index + 1 == self.runs.len() {
+                end
+            } else {
+                stop
+            };
             pod.containers[0].lives.push(Life {
                 id: *next_life,
                 image: Some(run.image.into()),
                 start: Some(start),
                 restarted,
                 seen: Window::new(start.max(EPOCH), stop),
-                readiness: run
-                    .ready
-                    .map_or(Readiness::Never, |age| Readiness::Within(Window::new(start + age, start + age))),
+                readiness: run.ready.map_or(Readiness::Never, |age| {
+                    Readiness::Within(Window::new(start + age, start + age))
+                }),
                 exit: run.exit.map(|reason| Exit { time: stop, reason }),
                 ..Life::default()
             });
             run.push_rows(*next_life, self.spec.cpu_limit_cores, rows);
             *next_life += 1;
         }
-        let owner = Owner { kind: self.kind.into(), name: self.name.clone(), guessed: false };
-        Workload { owner, pods, hpa_targets: self.hpa_targets.clone(), ..Workload::default() }
+        let owner = Owner {
+            kind: self.kind.into(),
+            name: self.name.clone(),
+            guessed: false,
+        };
+        Workload {
+            owner,
+            pods,
+            hpa_targets: self.hpa_targets.clone(),
+            ..Workload::default()
+        }
     }
 }
 
 pub fn shard(scenarios: &[Scenario], policy: Policy) -> Shard {
     let end = EPOCH
-        + scenarios.iter().flat_map(|scenario| &scenario.runs).map(|run| run.at + run.length()).fold(0.0, f64::max);
+        + scenarios
+            .iter()
+            .flat_map(|scenario| &scenario.runs)
+            .map(|run| run.at + run.length())
+            .fold(0.0, f64::max);
     let (mut rows, mut next_life) = (Rows::default(), 0);
-    let workloads = scenarios.iter().map(|scenario| scenario.workload(&mut rows, &mut next_life, end)).collect();
+    let workloads = scenarios
+        .iter()
+        .map(|scenario| scenario.workload(&mut rows, &mut next_life, end))
+        .collect();
     Shard {
-        namespace: Namespace { name: "test".into(), policy, ..Namespace::default() },
+        namespace: Namespace {
+            name: "test".into(),
+            policy,
+            ..Namespace::default()
+        },
         window: Window::new(EPOCH, end),
         workloads,
         rows: rows.finish().unwrap(),
@@ -176,14 +209,26 @@ pub fn shard(scenarios: &[Scenario], policy: Policy) -> Shard {
 pub fn advise(scenarios: &[Scenario], policy: Policy, settings: &Settings) -> Vec<Advice> {
     let shard = shard(scenarios, policy);
     let workloads = bootfit::profile::profile(&shard, settings, false).unwrap();
-    bootfit::recommend::advise(&NamespaceProfile { namespace: shard.namespace, workloads }, settings)
+    bootfit::recommend::advise(
+        &NamespaceProfile {
+            namespace: shard.namespace,
+            workloads,
+        },
+        settings,
+    )
 }
 
 /// A folder that holds the shard as the snapshot `data`.
 pub fn saved(shard: Shard) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     let file = std::fs::File::create(folder.path().join("data")).unwrap();
-    let mut writer = Writer::new(file, Survey { window: shard.window, ..Survey::default() });
+    let mut writer = Writer::new(
+        file,
+        Survey {
+            window: shard.window,
+            ..Survey::default()
+        },
+    );
     writer.add(shard).unwrap();
     writer.finish().unwrap();
     folder

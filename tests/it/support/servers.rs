@@ -15,14 +15,21 @@ pub const RECORDING: &str = "--end 1798906672 --window 41m";
 pub const FLEET_END: u64 = 1_798_904_055;
 
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 #[track_caller]
 pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
     let began = Instant::now();
     while !is_done() {
-        assert!(began.elapsed() < Duration::from_secs(120), "timed out waiting until {what}");
+        assert!(
+            began.elapsed() < Duration::from_secs(120),
+            "timed out waiting until {what}"
+        );
         std::thread::sleep(Duration::from_millis(100));
     }
 }
@@ -30,8 +37,10 @@ pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
 /// The whole reply, head included; empty if there is none. `line` is the method and the path.
 pub fn request(port: u16, line: &str, content_type: &str, body: &str) -> String {
     let mut reply = String::new();
-    let head =
-        format!("{line} HTTP/1.0\r\nHost: localhost\r\nContent-Type: {content_type}\r\nContent-Length: {}", body.len());
+    let head = format!(
+        "{line} HTTP/1.0\r\nHost: localhost\r\nContent-Type: {content_type}\r\nContent-Length: {}",
+        body.len()
+    );
     if let Ok(mut stream) = TcpStream::connect(("127.0.0.1", port)) {
         let _ = stream
             .write_all(format!("{head}\r\n\r\n{body}").as_bytes())
@@ -49,11 +58,12 @@ pub struct Process(pub Child);
 impl Process {
     pub fn start(command: &mut Command) -> Self {
         let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        Self(
-            child.unwrap_or_else(|error| {
-                panic!("cannot start {:?} ({error}): .ci/run installs it", command.get_program())
-            }),
-        )
+        Self(child.unwrap_or_else(|error| {
+            panic!(
+                "cannot start {:?} ({error}): .ci/run installs it",
+                command.get_program()
+            )
+        }))
     }
 
     /// Asks it to stop, and gives its exit status.
@@ -89,7 +99,10 @@ impl Data {
         let folder = tempfile::tempdir().unwrap();
         shell(
             &folder,
-            &format!("python3 {} --end {FLEET_END} --out . {options}", repository("bench/fleet.py").display()),
+            &format!(
+                "python3 {} --end {FLEET_END} --out . {options}",
+                repository("bench/fleet.py").display()
+            ),
         );
         Self(folder)
     }
@@ -98,7 +111,10 @@ impl Data {
     pub fn open_metrics(samples: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("samples"), format!("{samples}# EOF\n")).unwrap();
-        shell(&folder, "promtool tsdb create-blocks-from openmetrics samples data");
+        shell(
+            &folder,
+            "promtool tsdb create-blocks-from openmetrics samples data",
+        );
         Self(folder)
     }
 
@@ -119,7 +135,8 @@ pub struct Server {
 fn newer(program: &str) -> String {
     format!(
         "{}/usr/bin/{program}",
-        std::env::var("NEWER_SERVERS").expect("NEWER_SERVERS names the folder that tests/lab/newer-servers filled")
+        std::env::var("NEWER_SERVERS")
+            .expect("NEWER_SERVERS names the folder that tests/lab/newer-servers filled")
     )
 }
 
@@ -140,13 +157,27 @@ impl Server {
             "--storage.tsdb.max-block-duration=2h",
             "--storage.tsdb.retention.time=100y",
         ]);
-        command.args(flags.iter().all(|flag| !flag.starts_with("--config.file")).then_some("--config.file=/dev/null"));
-        let process = Process::start(command.arg(format!("--web.listen-address=127.0.0.1:{port}")).args(flags));
+        command.args(
+            flags
+                .iter()
+                .all(|flag| !flag.starts_with("--config.file"))
+                .then_some("--config.file=/dev/null"),
+        );
+        let process = Process::start(
+            command
+                .arg(format!("--web.listen-address=127.0.0.1:{port}"))
+                .args(flags),
+        );
         // A TLS port answers plain HTTP with 400, and its callers wait for readiness through retries.
         wait_until("Prometheus is ready", || {
-            [" 200 ", " 400 ", " 302 ", " 404 "].iter().any(|status| get(port, "/-/ready").contains(status))
+            [" 200 ", " 400 ", " 302 ", " 404 "]
+                .iter()
+                .any(|status| get(port, "/-/ready").contains(status))
         });
-        Self { port, _process: process }
+        Self {
+            port,
+            _process: process,
+        }
     }
 
     pub fn victoria_metrics(data: &Data) -> Self {
@@ -157,7 +188,9 @@ impl Server {
             "-retentionPeriod=100y",
             &format!("-httpListenAddr=127.0.0.1:{port}"),
         ]));
-        wait_until("VictoriaMetrics is ready", || get(port, "/health").contains(" 200 "));
+        wait_until("VictoriaMetrics is ready", || {
+            get(port, "/health").contains(" 200 ")
+        });
         shell(
             data.path(),
             &format!(
@@ -173,7 +206,10 @@ impl Server {
                 .filter(|line| line.starts_with("vm_pending_rows"))
                 .all(|line| line.ends_with(" 0"))
         });
-        Self { port, _process: process }
+        Self {
+            port,
+            _process: process,
+        }
     }
 
     pub fn url(&self) -> String {

@@ -16,7 +16,8 @@ pub struct Tree(tempfile::TempDir);
 
 /// High-confidence advice for `"Kind namespace/workload/container"`, with values as [`resources`] reads them.
 pub fn advice(target: &str, current: &str, recommended: &str) -> Value {
-    let [kind, namespace, workload, container] = target.split([' ', '/']).collect::<Vec<_>>()[..] else {
+    let [kind, namespace, workload, container] = target.split([' ', '/']).collect::<Vec<_>>()[..]
+    else {
         panic!("{target}")
     };
     json!({
@@ -41,25 +42,38 @@ pub fn documents(text: &str) -> Vec<Value> {
 pub fn resources_of(objects: &[Value], container: &str) -> Resources {
     fn find<'a>(value: &'a Value, name: &str) -> Option<&'a Value> {
         match value {
-            Value::Object(map) if value["name"] == name && map.contains_key("image") => Some(&value["resources"]),
+            Value::Object(map) if value["name"] == name && map.contains_key("image") => {
+                Some(&value["resources"])
+            }
             Value::Object(map) => map.values().find_map(|inner| find(inner, name)),
             Value::Array(items) => items.iter().find_map(|inner| find(inner, name)),
             _ => None,
         }
     }
-    read_resources(objects.iter().find_map(|object| find(object, container)).expect(container)).unwrap()
+    read_resources(
+        objects
+            .iter()
+            .find_map(|object| find(object, container))
+            .expect(container),
+    )
+    .unwrap()
 }
 
 impl Tree {
     pub fn of<'a>(files: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let tree = Self(tempfile::tempdir().unwrap());
-        files.into_iter().for_each(|(name, text)| tree.write(name, text));
+        files
+            .into_iter()
+            .for_each(|(name, text)| tree.write(name, text));
         tree
     }
 
     pub fn copy_of(folder: &Path) -> Self {
         let tree = Self::of([]);
-        shell(tree.path(), &format!("cp -r --no-preserve=mode {} tree", folder.display()));
+        shell(
+            tree.path(),
+            &format!("cp -r --no-preserve=mode {} tree", folder.display()),
+        );
         tree
     }
 
@@ -85,7 +99,14 @@ impl Tree {
     pub fn files(&self) -> BTreeMap<String, String> {
         let root = self.path().join("tree");
         let entries = walkdir::WalkDir::new(&root).into_iter().map(Result::unwrap);
-        let name = |entry: walkdir::DirEntry| entry.path().strip_prefix(&root).unwrap().display().to_string();
+        let name = |entry: walkdir::DirEntry| {
+            entry
+                .path()
+                .strip_prefix(&root)
+                .unwrap()
+                .display()
+                .to_string()
+        };
         entries
             .filter(|entry| entry.file_type().is_file())
             .map(name)
@@ -99,15 +120,24 @@ impl Tree {
 
     /// `arguments` name the paths too.
     pub fn patch(&self, advised: &[Value], arguments: &str) -> Ran {
-        fs::write(self.path().join("advice.json"), json!({"schema": 1, "containers": advised}).to_string()).unwrap();
+        fs::write(
+            self.path().join("advice.json"),
+            json!({"schema": 1, "containers": advised}).to_string(),
+        )
+        .unwrap();
         self.run(&format!("patch --advice advice.json {arguments}"))
     }
 
     /// Writes the advice, checks that a second run would change nothing, and gives the first run's report.
     #[track_caller]
     pub fn apply(&self, advised: &[Value], arguments: &str) -> Value {
-        let report = self.patch(advised, &format!("{arguments} --write -o json")).json();
-        assert_eq!(self.patch(advised, &format!("{arguments} --check")).ok(), "");
+        let report = self
+            .patch(advised, &format!("{arguments} --write -o json"))
+            .json();
+        assert_eq!(
+            self.patch(advised, &format!("{arguments} --check")).ok(),
+            ""
+        );
         report
     }
 
@@ -117,7 +147,10 @@ impl Tree {
         let before = self.files();
         let ran = self.patch(advised, &format!("{arguments} --write"));
         let said = ran.stderr.split_whitespace().collect::<Vec<_>>().join(" ");
-        assert!(ran.status == 3 && said.contains(words), "no {words:?} in {ran:?}");
+        assert!(
+            ran.status == 3 && said.contains(words),
+            "no {words:?} in {ran:?}"
+        );
         assert_eq!(self.files(), before);
         ran
     }
