@@ -2,6 +2,7 @@
 
 pub mod backtest;
 pub mod cli;
+pub mod console;
 pub mod controller;
 pub mod files;
 pub mod manifest;
@@ -12,12 +13,6 @@ pub mod recommend;
 pub mod report;
 pub mod source;
 pub mod weekly;
-
-/// Writes a line to standard error. Unlike `eprintln!`, it survives a closed pipe.
-fn say(line: std::fmt::Arguments) {
-    use std::io::Write;
-    let _ = writeln!(std::io::stderr(), "{line}");
-}
 
 /// Property tests that run the same cases every time.
 #[cfg(test)]

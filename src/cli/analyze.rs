@@ -39,7 +39,7 @@ impl Analyze {
         )?;
         self.policies
             .apply(&self.policies.read(&self.source, context)?, &mut profiles)?;
-        let (advised, window) = (profiles.advise(&settings), source.window());
+        let (advised, window) = (profiles.advise(&settings)?, source.window());
         let analysis = pipeline::analysis(&advised, window);
         if let Some(mut folder) = self.folder.create()? {
             let entries = folder::entries(Some(&mut folder), &advised, window)?;

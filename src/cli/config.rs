@@ -54,6 +54,9 @@ pub struct Config {
     pub patch: PatchConfig,
     pub helm: Vec<Mapping>,
     pub report: crate::weekly::Options,
+    /// It lay in the working directory, and nobody named it.
+    #[serde(skip)]
+    pub was_found: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -95,6 +98,7 @@ fn some_percentage<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<
 
 impl Config {
     pub fn load(path: Option<&Path>) -> Result<Self> {
+        let was_found = path.is_none();
         let Some(path) = path.or(Some(Path::new(DEFAULT_FILE)).filter(|path| path.exists())) else {
             return Ok(Self::default());
         };
@@ -108,6 +112,7 @@ impl Config {
         }
         let text = crate::files::read_text(path).map_err(|error| Usage(format!("{error:#}")))?;
         let mut config = Self::parse(&text).map_err(usage)?;
+        config.was_found = was_found;
         let named = [
             &mut config.token_file,
             &mut config.ca_file,
@@ -141,6 +146,9 @@ impl Config {
             return Err(": report.thresholds must rise from at_risk_below through loose_above to over_requested_above"
                 .to_owned());
         }
+        for list in &config.namespaces {
+            super::source::namespace_list(list).map_err(|cause| format!(": {cause}"))?;
+        }
         let raw: toml::Table = toml::from_str(text).map_err(locate)?;
         for (key, sizing) in &mut config.overrides {
             let parts: Vec<&str> = key.split('/').collect();
@@ -166,6 +174,14 @@ impl Config {
                 .map_err(locate)?;
         }
         Ok(config)
+    }
+
+    pub fn has_connection_settings(&self) -> bool {
+        let files = [&self.token_file, &self.ca_file, &self.client_cert];
+        let words = [&self.username, &self.tenant, &self.aws_region, &self.proxy];
+        files.iter().any(|file| file.is_some())
+            || words.iter().any(|word| word.is_some())
+            || self.google_auth
     }
 
     /// `startup` is the flag, which beats the file throughout.

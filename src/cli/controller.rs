@@ -4,14 +4,13 @@ use anyhow::Result;
 use clap::Args;
 
 use super::Outcome;
-use super::source::KubeArgs;
+use super::source::{KubeArgs, NamespaceArgs};
 use crate::controller::{self, Options};
 
 #[derive(Args)]
 pub struct Controller {
-    /// Only this namespace; may be repeated [default: all]
-    #[arg(short, long, env = "BOOTFIT_NAMESPACE", value_delimiter = ',')]
-    namespace: Vec<String>,
+    #[command(flatten)]
+    namespaces: NamespaceArgs,
     /// Log what would be resized, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -24,11 +23,7 @@ pub struct Controller {
 
 impl Controller {
     pub fn run(self, context: &super::Context) -> Result<Outcome> {
-        let namespaces = if self.namespace.is_empty() {
-            context.config.namespaces.clone()
-        } else {
-            self.namespace
-        };
+        let namespaces = self.namespaces.chosen(context);
         controller::run(Options {
             kubeconfig: self.kube.kubeconfig(),
             namespaces,

@@ -58,7 +58,7 @@ impl Explain {
         let mut profiles = Profiles::read(&mut source, &settings, Default::default())?;
         self.policies
             .apply(&self.policies.read(&self.source, context)?, &mut profiles)?;
-        let mut advised = profiles.advise(&settings);
+        let mut advised = profiles.advise(&settings)?;
 
         let names: std::collections::BTreeSet<&str> = advised
             .iter()

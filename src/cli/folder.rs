@@ -69,7 +69,7 @@ impl Folder {
 
     pub fn commit(self) -> Result<()> {
         files::commit(self.staged)?;
-        crate::say(format_args!(
+        crate::console::say(&format!(
             "wrote {}",
             Path::new(&self.path).join("index.html").display()
         ));

@@ -4,15 +4,18 @@ mod analyze;
 mod audit;
 mod backtest;
 mod config;
+mod connection;
 mod controller;
 mod doctor;
 mod explain;
 mod folder;
+mod overrides;
 mod patch;
 mod pipeline;
 mod policies;
 mod reference;
 mod report;
+mod secrets;
 mod snapshot;
 mod source;
 
@@ -25,9 +28,9 @@ use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::config::Config;
+use crate::console::{self, warn};
 use crate::model::advice::SCHEMA;
 use crate::model::finding::Severity;
-use crate::report::document::printable;
 use crate::report::{Format, Output};
 
 /// Sizes Kubernetes containers for both of their phases, startup and steady state, from the Prometheus you have
@@ -182,10 +185,6 @@ fn read_result<T: serde::de::DeserializeOwned>(path: &std::path::Path, what: &st
     serde_json::from_str(&text).map_err(wrong)
 }
 
-fn warn(text: &str) {
-    crate::say(format_args!("warning: {}", printable(text)));
-}
-
 /// A reader that has closed the pipe has seen enough.
 fn print(text: &str) -> Result<()> {
     let mut out = std::io::stdout().lock();
@@ -212,7 +211,19 @@ pub fn main() -> ExitCode {
     {
         command = command.bin_name("kubectl bootfit");
     }
-    let matches = command.get_matches();
+    let arguments: Vec<String> = std::env::args_os()
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
+    secrets::conceal_typed(&arguments);
+    let matches = match command.try_get_matches() {
+        Ok(matches) => matches,
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(error) => {
+            secrets::conceal_strays(&arguments);
+            console::say(error.render().to_string().trim_end());
+            return ExitCode::from(2);
+        }
+    };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let own = matches.subcommand().map_or(&matches, |(_, own)| own);
     let typed = own
@@ -225,7 +236,7 @@ pub fn main() -> ExitCode {
     {
         Ok(outcome) => ExitCode::from(outcome as u8),
         Err(error) => {
-            crate::say(format_args!("error: {}", printable(&format!("{error:#}"))));
+            console::say(&format!("error: {error:#}"));
             ExitCode::from(if error.is::<Usage>() { 2 } else { 3 })
         }
     }

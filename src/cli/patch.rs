@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 
-use super::pipeline::{self, Profiles};
+use super::pipeline::Profiles;
 use super::policies::PolicyArgs;
 use super::source::SourceArgs;
 use super::{Context, FormatArg, Outcome, Usage, print, warn};
@@ -123,7 +123,7 @@ impl Patch {
             } else {
                 workspace::diff(&report.plan.edits)
             })?;
-            crate::say(format_args!("{}", report.notes().to_terminal().trim_end()));
+            crate::console::say(report.notes().to_terminal().trim_end());
         } else {
             self.format.print(context, &report)?;
         }
@@ -162,12 +162,13 @@ impl Patch {
             )?;
             self.policies.apply(inventory, &mut profiles)?;
             return Ok(profiles
-                .advise(settings)
+                .advise(settings)?
                 .into_iter()
                 .map(|(advice, _)| advice)
                 .collect());
         };
         let mut advised = read_advice(path)?;
+        super::overrides::check(settings, advised.iter())?;
         selection.check_cluster(advised.iter().map(|advice| advice.cluster.as_deref()))?;
         advised.retain(|advice| {
             selection.has_cluster(advice.cluster.as_deref())
@@ -181,7 +182,7 @@ impl Patch {
         );
         self.policies
             .check_clusters(advised.iter().map(|advice| &advice.cluster))?;
-        pipeline::warn_of_idle_overrides(settings, advised.iter());
+
         Ok(advised)
     }
 }

@@ -1,17 +1,15 @@
 //! Source, then profile, then recommend: the path that most commands share.
 
-use std::collections::HashSet;
-
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::console::printable;
 use crate::model::advice::{Advice, Analysis, SCHEMA};
 use crate::model::profile::{NamespaceProfile, Profile, WorkloadProfile};
 use crate::model::settings::Settings;
 use crate::model::shard::Shard;
 use crate::model::time::Window;
-use crate::report::document::printable;
-use crate::source::{Source, suggest};
+use crate::source::Source;
 use crate::{profile, recommend};
 
 /// Reads with a progress bar, which shows only on a terminal.
@@ -93,7 +91,7 @@ impl Profiles {
     }
 
     /// Each container's advice beside its profile, worst first.
-    pub fn advise(&self, settings: &Settings) -> Vec<(Advice, &Profile)> {
+    pub fn advise(&self, settings: &Settings) -> Result<Vec<(Advice, &Profile)>> {
         let mut all = Vec::new();
         for namespace in &self.0 {
             let profiles = namespace
@@ -107,47 +105,8 @@ impl Profiles {
             );
         }
         all.sort_by(|a, b| recommend::worse_first(&a.0, &b.0));
-        warn_of_idle_overrides(settings, all.iter().map(|(advice, _)| advice));
-        all
-    }
-}
-
-/// A mistyped name would silently undo an opt-out. Names far from all that were read may just be out of scope.
-pub fn warn_of_idle_overrides<'a>(settings: &Settings, advised: impl Iterator<Item = &'a Advice>) {
-    let levels = |Advice {
-                      namespace,
-                      workload,
-                      container,
-                      ..
-                  }: &Advice| {
-        [
-            namespace.clone(),
-            format!("{namespace}/{workload}"),
-            format!("{namespace}/{workload}/{container}"),
-        ]
-    };
-    let names: HashSet<String> = advised
-        .filter(|_| !settings.overrides.is_empty())
-        .flat_map(levels)
-        .collect();
-    for key in settings
-        .overrides
-        .keys()
-        .filter(|key| !names.contains(*key))
-    {
-        let namespace = key.split('/').next().unwrap_or_default();
-        if names
-            .iter()
-            .any(|name| strsim::osa_distance(name, namespace) <= 1)
-        {
-            let peers = names
-                .iter()
-                .filter(|name| name.matches('/').count() == key.matches('/').count());
-            super::warn(&format!(
-                "override {key:?} matches nothing: {}",
-                suggest(key, peers.map(String::as_str))
-            ));
-        }
+        super::overrides::check(settings, all.iter().map(|(advice, _)| advice))?;
+        Ok(all)
     }
 }
 

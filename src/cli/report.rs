@@ -120,7 +120,7 @@ impl Report {
             "no container ran from {window}: check --end, --window and --namespace"
         );
         earlier.extend(figures(&then, before, &options.thresholds));
-        let advised = now.advise(&settings);
+        let advised = now.advise(&settings)?;
         let report = weekly::report(
             &now.0,
             &advised.iter().map(|(advice, _)| advice).collect::<Vec<_>>(),

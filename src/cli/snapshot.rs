@@ -53,7 +53,7 @@ impl Snapshot {
         })?;
         writer.finish()?.into_inner()?.sync_all()?;
         files::commit([staged])?;
-        crate::say(format_args!(
+        crate::console::say(&format!(
             "wrote {}: {}, {window}",
             self.file.display(),
             count(workloads, "workload")

@@ -1,33 +1,21 @@
 //! The arguments that say where metrics come from.
 
-use std::num::NonZeroU8;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use clap::builder::BoolishValueParser;
 
+use super::connection::ConnectionArgs;
 use super::{Context, Usage};
 use crate::model::settings::Settings;
 use crate::model::time::{self, DAY, MINUTE, Window};
 use crate::source::cluster::Kubeconfig;
-use crate::source::prometheus::{Access, Network, Options, Prometheus, Protocol, address};
+use crate::source::prometheus::{Options, Prometheus};
 use crate::source::snapshot::Snapshot;
 use crate::source::{Selection, Source};
 
 const DEFAULT_WINDOW: f64 = 7.0 * DAY;
-const DEFAULT_CONNECTIONS: u8 = 4;
-/// Two in a row still end a run within two minutes.
-const DEFAULT_TIMEOUT: f64 = 45.0;
-const SOURCES: [&str; 4] = ["prometheus", "from", "sample", "service"];
-const LOGINS: [&str; 5] = [
-    "token",
-    "token_file",
-    "username",
-    "aws_region",
-    "google_auth",
-];
+pub const SOURCES: [&str; 4] = ["prometheus", "from", "sample", "service"];
 
 #[derive(Args)]
 #[command(next_help_heading = "Source")]
@@ -52,9 +40,8 @@ pub struct SourceArgs {
     /// Length of the window [default: 7d, or the snapshot's]
     #[arg(long, env = "BOOTFIT_WINDOW", value_name = "DURATION", value_parser = time::parse_duration)]
     window: Option<f64>,
-    /// Only this namespace; may be repeated [default: all]
-    #[arg(short, long, env = "BOOTFIT_NAMESPACE", value_delimiter = ',')]
-    namespace: Vec<String>,
+    #[command(flatten)]
+    namespaces: NamespaceArgs,
     /// Only this cluster, in a store that holds several
     #[arg(long, env = "BOOTFIT_CLUSTER", value_name = "NAME")]
     cluster: Option<String>,
@@ -68,76 +55,6 @@ pub struct SourceArgs {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Connection")]
-struct ConnectionArgs {
-    /// Bearer token; the variable keeps it out of the process list
-    #[arg(long, env = "BOOTFIT_TOKEN", hide_env_values = true)]
-    token: Option<String>,
-    /// File that holds a bearer token
-    #[arg(long, env = "BOOTFIT_TOKEN_FILE", value_name = "FILE")]
-    token_file: Option<PathBuf>,
-    /// User for basic authentication
-    #[arg(long, env = "BOOTFIT_USERNAME", hide_env_values = true)]
-    username: Option<String>,
-    /// Its password; the variable keeps it out of the process list
-    #[arg(long, env = "BOOTFIT_PASSWORD", hide_env_values = true)]
-    password: Option<String>,
-    /// Extra header, as 'Name: value'; may be repeated
-    #[arg(
-        short = 'H',
-        long,
-        env = "BOOTFIT_HEADER",
-        hide_env_values = true,
-        value_delimiter = '\n'
-    )]
-    header: Vec<String>,
-    /// Tenant, for Mimir, Cortex or Thanos
-    #[arg(long, env = "BOOTFIT_TENANT")]
-    tenant: Option<String>,
-    /// Sign requests for Amazon Managed Prometheus in this region
-    #[arg(long, env = "BOOTFIT_AWS_REGION", value_name = "REGION")]
-    aws_region: Option<String>,
-    /// Use Google's application default credentials
-    #[arg(long, env = "BOOTFIT_GOOGLE_AUTH", value_parser = BoolishValueParser::new())]
-    google_auth: bool,
-    /// PEM file with certificate authorities to trust as well
-    #[arg(long, env = "BOOTFIT_CA_FILE", value_name = "FILE")]
-    ca_file: Option<PathBuf>,
-    /// PEM client certificate
-    #[arg(long, env = "BOOTFIT_CLIENT_CERT", value_name = "FILE")]
-    client_cert: Option<PathBuf>,
-    /// Its PEM key, unless in the same file
-    #[arg(long, env = "BOOTFIT_CLIENT_KEY", value_name = "FILE")]
-    client_key: Option<PathBuf>,
-    /// HTTP proxy [default: from HTTPS_PROXY, HTTP_PROXY and NO_PROXY]
-    #[arg(
-        long,
-        env = "BOOTFIT_PROXY",
-        hide_env_values = true,
-        value_name = "URL"
-    )]
-    proxy: Option<String>,
-    /// Reach this Service through the API server, as NAMESPACE/NAME:PORT[/PREFIX]
-    #[arg(long, env = "BOOTFIT_SERVICE")]
-    service: Option<String>,
-    /// The label that names a cluster [default: any of the usual ones]
-    #[arg(long, env = "BOOTFIT_CLUSTER_LABEL", value_name = "LABEL")]
-    cluster_label: Option<String>,
-    /// How to read [default: auto]
-    #[arg(long, env = "BOOTFIT_READ", value_name = "HOW", ignore_case = true)]
-    read: Option<Protocol>,
-    /// Requests in flight at once [default: 4]
-    #[arg(long, env = "BOOTFIT_CONNECTIONS", value_name = "N")]
-    connections: Option<NonZeroU8>,
-    /// How long the server may stay silent [default: 45s]
-    #[arg(long, env = "BOOTFIT_TIMEOUT", value_name = "DURATION", value_parser = time::parse_duration)]
-    timeout: Option<f64>,
-    /// Ask for gzip: less traffic on a slow link, for more server CPU
-    #[arg(long, env = "BOOTFIT_COMPRESS", value_parser = BoolishValueParser::new())]
-    compress: bool,
-}
-
-#[derive(Args)]
 #[command(next_help_heading = "Kubernetes")]
 pub struct KubeArgs {
     /// Kubeconfig file [default: as kubectl]
@@ -146,6 +63,43 @@ pub struct KubeArgs {
     /// Context in it
     #[arg(long, env = "BOOTFIT_CONTEXT")]
     context: Option<String>,
+}
+
+#[derive(Args)]
+pub struct NamespaceArgs {
+    /// Only this namespace; may be repeated [default: all]
+    #[arg(short, long, env = "BOOTFIT_NAMESPACE", value_parser = namespace_list)]
+    namespace: Vec<String>,
+}
+
+/// An empty name, as from an unset variable, must not come to mean all namespaces.
+pub fn namespace_list(text: &str) -> Result<String, &'static str> {
+    if names_in(text).next().is_none() {
+        return Err("the namespace is empty: give a name, or leave it out to mean all namespaces");
+    }
+    Ok(text.to_owned())
+}
+
+fn names_in(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',')
+        .map(str::trim)
+        .filter(|name| !name.is_empty())
+}
+
+impl NamespaceArgs {
+    /// Empty for all.
+    pub fn chosen(&self, context: &Context) -> Vec<String> {
+        let lists = if self.namespace.is_empty() {
+            &context.config.namespaces
+        } else {
+            &self.namespace
+        };
+        lists
+            .iter()
+            .flat_map(|list| names_in(list))
+            .map(str::to_owned)
+            .collect()
+    }
 }
 
 impl KubeArgs {
@@ -176,7 +130,7 @@ pub enum Choice {
 
 impl Context {
     /// Among options that exclude each other, a typed one hides those from the environment.
-    fn counts(&self, id: &str, rivals: &[&str]) -> bool {
+    pub fn counts(&self, id: &str, rivals: &[&str]) -> bool {
         self.is_typed(id) || !rivals.iter().any(|rival| self.is_typed(rival))
     }
 
@@ -191,18 +145,9 @@ impl SourceArgs {
     }
 
     pub fn selection(&self, context: &Context) -> Selection {
-        let namespaces = if self.namespace.is_empty() {
-            &context.config.namespaces
-        } else {
-            &self.namespace
-        };
         Selection {
             cluster: self.cluster.clone().or(context.config.cluster.clone()),
-            namespaces: namespaces
-                .iter()
-                .map(|name| name.trim().to_owned())
-                .filter(|name| !name.is_empty())
-                .collect(),
+            namespaces: self.namespaces.chosen(context),
         }
     }
 
@@ -231,7 +176,13 @@ impl SourceArgs {
         let snapshot = match &self.from {
             _ if self.sample => Snapshot::sample()?,
             Some(path) if context.counts("from", &SOURCES) => Snapshot::open(path)?,
-            _ => return Ok(Choice::Server(Box::new(self.options(context)?))),
+            _ => {
+                return Ok(Choice::Server(Box::new(self.connection.options(
+                    self.prometheus.as_deref(),
+                    self.kube.kubeconfig(),
+                    context,
+                )?)));
+            }
         };
         Ok(Choice::Snapshot(Box::new(snapshot)))
     }
@@ -256,62 +207,6 @@ impl SourceArgs {
         let choice = self.choose(context)?;
         let window = self.window(context, &choice)?;
         choice.open(selection, window)
-    }
-
-    fn options(&self, context: &Context) -> Result<Options> {
-        let (args, file) = (&self.connection, &context.config);
-        let mut url = self
-            .prometheus
-            .clone()
-            .filter(|_| context.counts("prometheus", &SOURCES));
-        let mut service = args
-            .service
-            .clone()
-            .filter(|_| context.counts("service", &SOURCES));
-        if url.is_none() && service.is_none() {
-            (url, service) = (file.prometheus.clone(), file.service.clone());
-        }
-        let counts = |id| context.counts(id, &LOGINS);
-        let mut access = Access {
-            token: args
-                .token
-                .clone()
-                .filter(|token| counts("token") && !token.is_empty()),
-            token_file: args.token_file.clone().filter(|_| counts("token_file")),
-            username: args.username.clone().filter(|_| counts("username")),
-            password: args.password.clone().filter(|_| counts("username")),
-            aws_region: args.aws_region.clone().filter(|_| counts("aws_region")),
-            google: args.google_auth && counts("google_auth"),
-            headers: args.header.clone(),
-            tenant: args.tenant.clone().or(file.tenant.clone()),
-        };
-        if !access.has_login() {
-            (access.token_file, access.username) = (file.token_file.clone(), file.username.clone());
-            (access.aws_region, access.google) = (file.aws_region.clone(), file.google_auth);
-        }
-        Ok(Options {
-            url: url.as_deref().map(address::parse).transpose()?,
-            kubeconfig: self.kube.kubeconfig(),
-            service,
-            access,
-            network: Network {
-                ca_file: args.ca_file.clone().or(file.ca_file.clone()),
-                client_cert: args.client_cert.clone().or(file.client_cert.clone()),
-                client_key: args.client_key.clone().or(file.client_key.clone()),
-                proxy: args.proxy.clone().or(file.proxy.clone()),
-                compress: args.compress || file.compress,
-            },
-            protocol: args.read.or(file.read).unwrap_or_default(),
-            connections: args
-                .connections
-                .or(file.connections)
-                .map_or(DEFAULT_CONNECTIONS, NonZeroU8::get)
-                .into(),
-            timeout: Duration::from_secs_f64(
-                args.timeout.or(file.timeout).unwrap_or(DEFAULT_TIMEOUT),
-            ),
-            cluster_label: args.cluster_label.clone().or(file.cluster_label.clone()),
-        })
     }
 }
 

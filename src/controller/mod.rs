@@ -106,7 +106,7 @@ pub fn run(options: Options) -> Result<()> {
             dry_run: options.dry_run,
             said: Mutex::default(),
         });
-        crate::say(format_args!(
+        crate::console::say(&format!(
             "watching pods labelled {LABEL}=true{}",
             if options.dry_run {
                 " (dry run: nothing is written)"
@@ -132,9 +132,9 @@ pub fn run(options: Options) -> Result<()> {
                 _ => continue,
             };
             context.counters.errors.fetch_add(1, Relaxed);
-            crate::say(format_args!("warning: {cause}; trying again"));
+            crate::console::warn(&format!("{cause}; trying again"));
         }
-        crate::say(format_args!("stopped"));
+        crate::console::say("stopped");
         Ok(())
     })
 }
@@ -286,11 +286,11 @@ fn describe(resize: &Resize) -> String {
 }
 
 fn log(pod: &Pod, text: &str) {
-    crate::say(format_args!(
+    crate::console::say(&format!(
         "{}/{}: {}",
         pod.namespace().unwrap_or_default(),
         pod.name_any(),
-        crate::report::document::printable(text)
+        text
     ));
 }
 

@@ -2,6 +2,8 @@
 
 use comfy_table::{ColumnConstraint, ContentArrangement, presets};
 
+use crate::console::printable;
+
 const TERMINAL_COLUMNS: u16 = 120;
 /// A column with no longer cell is never wrapped.
 const NARROW_COLUMN: usize = 22;
@@ -136,14 +138,6 @@ impl Document {
         };
         self.0.iter().map(block).collect::<Vec<_>>().join("\n\n") + "\n"
     }
-}
-
-/// Labels come from anyone who can create a pod, and must not steer the terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(
-        |letter: char| letter.is_control() && !matches!(letter, '\n' | '\t'),
-        "\u{fffd}",
-    )
 }
 
 fn escape(text: &str) -> String {

@@ -7,6 +7,7 @@ mod backends;
 mod backtest;
 mod controller;
 mod corpus;
+mod credentials;
 mod discovery;
 mod docs;
 mod faults;

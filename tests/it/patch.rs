@@ -616,3 +616,40 @@ fn the_configuration_opts_out_everywhere_and_a_mistyped_name_is_reported() {
         0
     );
 }
+
+#[test]
+fn what_the_user_left_out_stays_out() {
+    let manifest = deployment("web", NOW, "");
+    let tree = Tree::of([("web.yaml", manifest.as_str())]);
+    let configure = |text: &str| std::fs::write(tree.path().join("bootfit.toml"), text).unwrap();
+    for flag in ["--namespace=", "-n ,", "-n shop --namespace="] {
+        tree.patch(&[web(NOW, WANTED)], &format!("tree --write {flag}"))
+            .fails(2, "namespace is empty");
+        tree.run(&format!("controller {flag}"))
+            .fails(2, "namespace is empty");
+    }
+    configure("namespaces = ['']");
+    tree.patch(&[web(NOW, WANTED)], "tree --write")
+        .fails(2, "namespace is empty");
+    for key in [
+        "web",
+        "deployment/web",
+        "shop/deploy/web",
+        "Shop/Web",
+        "shop.web",
+        "web/app",
+        "deployments.apps/web",
+    ] {
+        configure(&format!("[overrides.'{key}']\nignore = true"));
+        tree.patch(&[web(NOW, WANTED)], "tree --write")
+            .fails(2, "write \"shop/web");
+    }
+    assert_eq!(tree.read("web.yaml"), manifest);
+    for key in ["staging/web", "webhooks", "shop/web-old"] {
+        configure(&format!("[overrides.'{key}']\nignore = true"));
+        assert!(
+            tree.patch(&[web(NOW, WANTED)], "tree").ok().contains("+++"),
+            "{key}"
+        );
+    }
+}

@@ -13,10 +13,12 @@ const PASTED_PATHS: [&str; 6] = [
     "/vmui",
 ];
 
+pub const LOCAL_HOSTS: [&str; 3] = ["localhost", "127.0.0.1", "[::1]"];
+
 /// The API's base URL. Errors never repeat the text, which may hold a password.
 pub fn parse(text: &str) -> Result<Url> {
     let text = text.trim();
-    let local = ["localhost", "127.0.0.1", "[::1]"].iter().any(|host| {
+    let local = LOCAL_HOSTS.iter().any(|host| {
         text.strip_prefix(host)
             .is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '/']))
     });

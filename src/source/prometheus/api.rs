@@ -62,7 +62,7 @@ pub async fn answer<T: DeserializeOwned + Default>(
     if envelope.status != "success" {
         return Err(Failure::Refused(format!(
             "the query failed ({})",
-            connection.redact(&envelope.error)
+            envelope.error
         )));
     }
     // The engine's remarks on an expression say nothing about missing data.
@@ -72,7 +72,7 @@ pub async fn answer<T: DeserializeOwned + Default>(
         .flatten()
         .find(|warning| !warning.starts_with("PromQL "));
     if envelope.is_partial || warning.is_some() {
-        let cause = warning.map_or("isPartial".to_owned(), |warning| connection.redact(warning));
+        let cause = warning.map_or("isPartial", String::as_str);
         return Err(Failure::transient(format!(
             "it gave a partial response ({cause}): try again when all its stores answer"
         )));

@@ -106,7 +106,7 @@ impl Client {
                 return Ok(());
             }
             Err(failure @ Failure::UnknownEncoding(_)) => {
-                crate::say(format_args!("warning: {failure}; reading with PromQL"));
+                crate::console::warn(&format!("{failure}; reading with PromQL"));
                 return Ok(());
             }
             Err(failure) => failure.to_string(),
@@ -366,9 +366,7 @@ impl Client {
             Err(Failure::TooLarge(_) | Failure::Refused(_)) => Ok(None),
             Err(failure) => {
                 if self.remote_read.swap(false, Relaxed) {
-                    crate::say(format_args!(
-                        "warning: {failure}; reading the rest with PromQL"
-                    ));
+                    crate::console::warn(&format!("{failure}; reading the rest with PromQL"));
                 }
                 Ok(None)
             }

@@ -14,6 +14,7 @@ use url::Url;
 use super::address;
 use super::credentials::{Access, Credentials};
 use super::failure::Failure;
+use crate::console::{conceal, without_secrets};
 
 /// A larger answer is asked for again in parts.
 const MAX_BODY_BYTES: usize = 128 << 20;
@@ -110,7 +111,6 @@ impl Connection {
             .sign(&mut head, &request.body)
             .await
             .map_err(fatal)?;
-        let sent = head.headers.clone();
 
         let exchange =
             tokio::time::timeout(self.timeout, self.exchange(head, request.body.clone()));
@@ -135,12 +135,8 @@ impl Connection {
         Err(classify(
             status,
             &headers,
-            &self.credentials.redact(&server_message(&body), &sent),
+            &without_secrets(&server_message(&body)),
         ))
-    }
-
-    pub fn redact(&self, text: &str) -> String {
-        self.credentials.redact(text, &HeaderMap::new())
     }
 
     fn uri(&self, path: &str) -> String {
@@ -257,6 +253,22 @@ fn http_client(network: &Network) -> Result<reqwest::Client> {
         )?);
     }
     if let Some(proxy) = &network.proxy {
+        if let Some((login, _)) = proxy
+            .rsplit("://")
+            .next()
+            .and_then(|rest| rest.rsplit_once('@'))
+        {
+            let login = percent_encoding::percent_decode_str(login).decode_utf8_lossy();
+            conceal(
+                login
+                    .split_once(':')
+                    .map_or_default(|(_, password)| password),
+            );
+            conceal(&base64::Engine::encode(
+                &base64::prelude::BASE64_STANDARD,
+                &*login,
+            ));
+        }
         builder =
             builder.proxy(reqwest::Proxy::all(proxy).ok().context(
                 "the proxy URL is not valid: write it like http://proxy.example.com:3128",

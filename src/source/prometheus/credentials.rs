@@ -9,6 +9,19 @@ use http::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use sha2::{Digest, Sha256};
 use url::Url;
 
+use crate::console::conceal;
+
+/// The words that come before a secret in an `Authorization` header.
+pub const SCHEMES: [&str; 5] = ["bearer", "basic", "token", "apikey", "oauth"];
+/// Their values are names, which messages must be able to use.
+const PLAIN_HEADERS: [&str; 5] = [
+    "accept",
+    "host",
+    "thanos-tenant",
+    "user-agent",
+    "x-scope-orgid",
+];
+
 const GOOGLE_SCOPE: &str = "https://www.googleapis.com/auth/monitoring.read";
 
 #[derive(Clone, Default)]
@@ -25,6 +38,10 @@ pub struct Access {
 }
 
 impl Access {
+    pub fn has_secret(&self) -> bool {
+        self.has_login() || self.password.is_some() || !self.headers.is_empty()
+    }
+
     pub fn has_login(&self) -> bool {
         self.token.is_some()
             || self.token_file.is_some()
@@ -45,8 +62,6 @@ enum Signer {
 pub struct Credentials {
     headers: HeaderMap,
     signer: Signer,
-    /// To blank out of anything that the server says back.
-    secrets: Vec<String>,
 }
 
 impl Credentials {
@@ -83,14 +98,15 @@ impl Credentials {
         let mut credentials = Self {
             headers: HeaderMap::new(),
             signer: Signer::None,
-            secrets: Vec::new(),
         };
-        credentials.secrets.extend(password.clone());
-        credentials.secrets.extend(
-            url.iter()
-                .flat_map(|url| url.query_pairs())
-                .map(|(_, value)| value.into_owned()),
-        );
+        password.iter().for_each(|password| conceal(password));
+        if let Some(url) = url {
+            url.query_pairs().for_each(|(_, value)| conceal(&value));
+            // With no password, the user's name is the token.
+            if password.is_none() {
+                conceal(&decode(url.username()));
+            }
+        }
         for header in &access.headers {
             let (name, value) = header
                 .split_once(':')
@@ -135,8 +151,7 @@ impl Credentials {
     }
 
     fn add(&mut self, name: HeaderName, value: &str) -> Result<()> {
-        self.secrets
-            .extend(value.split(' ').next_back().map(str::to_owned));
+        conceal_header(name.as_str(), value);
         self.headers.append(name, sensitive(value)?);
         Ok(())
     }
@@ -162,31 +177,41 @@ impl Credentials {
                     hex::encode(Sha256::digest(body)).parse()?,
                 );
                 let advice = "cannot sign for AWS: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
-                return signer
+                signer
                     .sign(request, None)
                     .await
-                    .map_err(|cause| anyhow!("{advice} ({})", cause.kind()));
+                    .map_err(|cause| anyhow!("{advice} ({})", cause.kind()))?;
+                // The signature is new for each request, and opens no other.
+                let session = request.headers.get("x-amz-security-token");
+                conceal(
+                    session
+                        .and_then(|token| token.to_str().ok())
+                        .unwrap_or_default(),
+                );
+                return Ok(());
             }
         };
+        conceal_header("authorization", &token);
         request
             .headers
             .insert(AUTHORIZATION, sensitive(&bearer(&token))?);
         Ok(())
     }
+}
 
-    /// `text` without any secret of ours, nor any that `sent` carried.
-    pub fn redact(&self, text: &str, sent: &HeaderMap) -> String {
-        let signed = ["authorization", "x-amz-security-token"]
-            .into_iter()
-            .filter_map(|name| sent.get(name)?.to_str().ok());
-        let secrets = signed
-            .flat_map(|value| value.split(' ').next_back())
-            .chain(self.secrets.iter().map(String::as_str));
-        secrets
-            .filter(|secret| secret.len() > 2)
-            .fold(text.to_owned(), |text, secret| {
-                text.replace(secret, "[hidden]")
-            })
+/// Each part of a header's value that a server could echo alone, such as one cookie of several.
+pub fn conceal_header(name: &str, value: &str) {
+    if PLAIN_HEADERS.contains(&name.trim().to_lowercase().as_str()) {
+        return;
+    }
+    for part in value.split([' ', '\t', ';', ',']) {
+        if !SCHEMES.contains(&part.to_lowercase().as_str()) {
+            conceal(part);
+            conceal(
+                part.split_once('=')
+                    .map_or_default(|(_, value)| value.trim_matches('"')),
+            );
+        }
     }
 }
 

@@ -44,7 +44,7 @@ pub async fn connect(options: &Options) -> Result<Connection> {
                 .list(&Default::default())
                 .await;
             let found = choose(&services.context("cannot list Services to find Prometheus: pass --prometheus URL or --service NAMESPACE/NAME:PORT")?.items)?;
-            crate::say(format_args!("reading from Service {found}"));
+            crate::console::say(&format!("reading from Service {found}"));
             found
         }
     };

@@ -325,8 +325,8 @@ impl Layout {
         self.spacing = stats::median(series.iter().filter_map(|series| series.samples.spacing()))
             .unwrap_or(FALLBACK_SPACING);
         if asked.end - newest > self.spacing + MINUTE {
-            crate::say(format_args!(
-                "warning: the newest sample is from {}; the window ends there",
+            crate::console::warn(&format!(
+                "the newest sample is from {}; the window ends there",
                 timestamp(newest)
             ));
             self.window.end = newest.ceil();

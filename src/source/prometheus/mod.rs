@@ -6,7 +6,7 @@ mod catalog;
 mod chunk;
 mod client;
 mod connection;
-mod credentials;
+pub mod credentials;
 mod discovery;
 mod failure;
 mod fetch;

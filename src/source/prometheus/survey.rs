@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::Options;
 use super::layout::Layout;
 use super::query::{self, Read};
+use crate::console::without_secrets;
 use crate::model::survey::Survey;
 use crate::model::time::{DAY, Window};
 use crate::source::Selection;
@@ -24,8 +25,8 @@ pub fn survey(options: &Options, selection: &Selection, window: Window) -> Resul
             .unwrap_or_default();
         let mut survey = Survey {
             server: client.name().to_owned(),
-            version: build["version"].as_str().map(str::to_owned),
-            retention: runtime["storageRetention"].as_str().map(str::to_owned),
+            version: build["version"].as_str().map(without_secrets),
+            retention: runtime["storageRetention"].as_str().map(without_secrets),
             window,
             ..Survey::default()
         };
@@ -37,7 +38,7 @@ pub fn survey(options: &Options, selection: &Selection, window: Window) -> Resul
                 Ok(layout) => layout,
                 Err(error) => {
                     return Ok(Survey {
-                        problem: Some(format!("{error:#}")),
+                        problem: Some(without_secrets(&format!("{error:#}"))),
                         ..survey
                     });
                 }
