@@ -1,5 +1,6 @@
 //! Sizes Kubernetes containers for both of their phases: startup and steady state.
 
+pub mod audit;
 pub mod backtest;
 pub mod cli;
 pub mod console;
@@ -9,8 +10,8 @@ pub mod manifest;
 pub mod model;
 pub mod policy;
 pub mod profile;
-pub mod recommend;
 pub mod report;
+pub mod sizing;
 pub mod source;
 pub mod weekly;
 

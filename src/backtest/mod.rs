@@ -2,18 +2,19 @@
 
 pub mod peers;
 
+use crate::model::kind::WorkloadKind;
 use std::collections::HashMap;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::model::advice::{Advice, SCHEMA};
+use crate::model::measured::{BOOT_THROTTLED, NOTICEABLE_SECONDS};
 use crate::model::profile::{NamespaceProfile, Phase, Profile, WorkloadProfile};
 use crate::model::quantity::GI;
 use crate::model::resources::{Resource, Resources, pod_total};
 use crate::model::stats::rounded;
 use crate::model::time::{HOUR, Window};
-use crate::recommend::cpu::{BOOT_THROTTLED, NOTICEABLE_SECONDS};
 
 const NAMES: [&str; 4] = ["current", "bootfit", "krr", "vpa"];
 const LIMITS: [&str; 4] = [
@@ -61,7 +62,7 @@ pub struct Score {
 pub struct WorkloadScores {
     pub cluster: Option<String>,
     pub namespace: String,
-    pub kind: String,
+    pub kind: WorkloadKind,
     pub workload: String,
     pub strategies: Vec<Score>,
 }

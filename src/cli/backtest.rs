@@ -1,5 +1,7 @@
+use crate::model::profile::ContainerKey;
 use anyhow::{Result, ensure};
 use clap::Args;
+use std::collections::HashMap;
 
 use super::folder::FolderArgs;
 use super::pipeline::{self, Detail, Profiles};
@@ -8,7 +10,7 @@ use super::{Context, FormatArg, Outcome};
 use crate::backtest::{self, peers};
 use crate::model::time::{self, MINUTE, Window};
 use crate::report::{Format, Output, html};
-use crate::{profile, recommend};
+use crate::{profile, sizing};
 
 const SHORTEST_PART: f64 = 10.0 * MINUTE;
 
@@ -41,25 +43,23 @@ impl Backtest {
         );
 
         let (mut earlier, mut later, mut rivals) =
-            (Profiles::default(), Profiles::default(), Vec::new());
+            (Profiles::default(), Profiles::default(), HashMap::new());
         pipeline::each_shard(&mut source, &[split], |shard| {
             let advise = || {
                 let first = shard.within(parts[0])?;
                 let workloads = earlier.add(&first, &settings, Detail::default())?;
-                let containers = workloads.iter().flat_map(|workload| {
-                    workload
-                        .containers
-                        .iter()
-                        .map(move |profile| (workload, profile))
-                });
-                rivals.extend(containers.zip(profile::usage::moments(&first)?).map(
-                    |((workload, profile), moments)| {
-                        [
-                            peers::krr(&moments, profile, workload),
-                            peers::vpa(&moments, profile, workload, split),
-                        ]
-                    },
-                ));
+                let moments = profile::usage::moments(&first)?;
+                for workload in workloads {
+                    for profile in &workload.containers {
+                        let key =
+                            ContainerKey::new(&first.namespace, &workload.owner, &profile.name);
+                        let advised = [
+                            peers::krr(&moments[&key], profile, workload),
+                            peers::vpa(&moments[&key], profile, workload, split),
+                        ];
+                        rivals.insert(key, advised);
+                    }
+                }
                 anyhow::Ok(())
             };
             let (advised, replayed) = rayon::join(advise, || {
@@ -72,10 +72,13 @@ impl Backtest {
         let advised: Vec<_> = earlier
             .0
             .iter()
-            .flat_map(|namespace| recommend::advise(namespace, &settings))
+            .flat_map(|namespace| sizing::advise(namespace, &settings))
             .collect();
         let result = backtest::replay(
-            &advised.iter().zip(rivals).collect::<Vec<_>>(),
+            &advised
+                .iter()
+                .map(|advice| (advice, rivals[&advice.key()]))
+                .collect::<Vec<_>>(),
             &later.0,
             parts,
         );

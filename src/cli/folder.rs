@@ -125,11 +125,11 @@ pub fn entries<'a>(
 }
 
 fn file_stem(advice: &Advice) -> String {
-    let parts = advice.cluster.iter().chain([
+    let parts = advice.cluster.as_deref().into_iter().chain([
         &advice.namespace,
-        &advice.kind,
+        advice.kind.as_str(),
         &advice.workload,
         &advice.container,
     ]);
-    files::safe_name(&parts.map(String::as_str).collect::<Vec<_>>())
+    files::safe_name(&parts.collect::<Vec<_>>())
 }

@@ -9,7 +9,7 @@ use super::source::SourceArgs;
 use super::{Context, FormatArg, Outcome, Usage, print, warn};
 use crate::manifest::patch::{self, Index, Mode, Options, standalone};
 use crate::manifest::workspace::{self, Workspace};
-use crate::manifest::{inspect, yaml};
+use crate::manifest::{object, yaml};
 use crate::model::advice::{Advice, Analysis, Confidence, SCHEMA};
 use crate::model::resources::Field;
 use crate::model::settings::Settings;
@@ -94,7 +94,7 @@ impl Patch {
         let mut index = Index::new(&mut workspace, &context.config.helm);
         let mut inventory = self.policies.read(&self.source, context)?;
         inventory.entries.extend(
-            Inventory::of(&inspect::sources(&workspace, &index.objects), &[], false).entries,
+            Inventory::of(&object::sources(&workspace, &index.objects), &[], false).entries,
         );
         let advised = self.advice(context, &settings, &inventory)?;
 

@@ -1,7 +1,8 @@
-//! Source, then profile, then recommend: the path that most commands share.
+//! Source, then profile, then sizing: the path that most commands share.
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::collections::HashMap;
 
 use crate::console::printable;
 use crate::model::advice::{Advice, Analysis, SCHEMA};
@@ -10,7 +11,7 @@ use crate::model::settings::Settings;
 use crate::model::shard::Shard;
 use crate::model::time::Window;
 use crate::source::Source;
-use crate::{profile, recommend};
+use crate::{profile, sizing};
 
 /// Reads with a progress bar, which shows only on a terminal.
 pub fn each_shard(
@@ -94,17 +95,13 @@ impl Profiles {
     pub fn advise(&self, settings: &Settings) -> Result<Vec<(Advice, &Profile)>> {
         let mut all = Vec::new();
         for namespace in &self.0 {
-            let profiles = namespace
-                .workloads
-                .iter()
-                .flat_map(|workload| &workload.containers);
-            all.extend(
-                recommend::advise(namespace, settings)
-                    .into_iter()
-                    .zip(profiles),
-            );
+            let profiles: HashMap<_, _> = namespace.containers().collect();
+            for advice in sizing::advise(namespace, settings) {
+                let profile = profiles[&advice.key()];
+                all.push((advice, profile));
+            }
         }
-        all.sort_by(|a, b| recommend::worse_first(&a.0, &b.0));
+        all.sort_by(|a, b| sizing::rank::worse_first(&a.0, &b.0));
         super::overrides::check(settings, all.iter().map(|(advice, _)| advice))?;
         Ok(all)
     }

@@ -10,9 +10,9 @@ use super::Context;
 use super::pipeline::Profiles;
 use super::source::SourceArgs;
 use crate::manifest::workspace::Workspace;
-use crate::manifest::{inspect, kustomize, patch};
-use crate::policy::inventory::{Inventory, Source};
-use crate::source::policies::{self, Listing};
+use crate::manifest::{kustomize, object, patch};
+use crate::policy::inventory::{Inventory, Listing};
+use crate::source::policies;
 
 #[derive(Args)]
 pub struct PolicyArgs {
@@ -30,14 +30,6 @@ pub fn listing(source: &SourceArgs, context: &Context, workloads: bool) -> Resul
         &source.selection(context).namespaces,
         workloads,
     )
-}
-
-pub fn of_listing(listing: &Listing) -> Inventory {
-    let sources: Vec<Source> = listing.objects.iter().map(Source::live).collect();
-    Inventory {
-        incomplete: !listing.forbidden.is_empty(),
-        ..Inventory::of(&sources, &[], false)
-    }
 }
 
 /// One cluster's policies say nothing about another's.
@@ -68,7 +60,7 @@ impl PolicyArgs {
                     listing.forbidden.join(", ")
                 );
             }
-            inventory = of_listing(&listing);
+            inventory = listing.inventory();
         }
         if !self.policies.is_empty() {
             let mut workspace = Workspace::open(&self.policies)?;
@@ -78,7 +70,7 @@ impl PolicyArgs {
             }
             inventory
                 .entries
-                .extend(Inventory::of(&inspect::sources(&workspace, &objects), &[], false).entries);
+                .extend(Inventory::of(&object::sources(&workspace, &objects), &[], false).entries);
         }
         Ok(inventory)
     }

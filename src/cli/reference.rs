@@ -62,7 +62,7 @@ pub fn schema(subject: Subject) -> Result<Outcome> {
         Subject::Doctor => output.into_root_schema_for::<crate::report::doctor::Diagnosis>(),
         Subject::Patch => output.into_root_schema_for::<crate::report::patch::PatchReport>(),
         Subject::Report => output.into_root_schema_for::<crate::weekly::Report>(),
-        Subject::Audit => output.into_root_schema_for::<crate::report::audit::Audit>(),
+        Subject::Audit => output.into_root_schema_for::<crate::audit::Audit>(),
         Subject::Backtest => output.into_root_schema_for::<crate::backtest::Backtest>(),
         Subject::Config => schemars::schema_for!(super::config::Config),
     };

@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use super::pod::{Container, ContainerStatus, Pod, Terminated};
+use crate::model::resources::Qos;
 use crate::model::resources::{Field, Resource, Resources, Role};
 use crate::model::schedule::{ANNOTATION_PREFIX, Schedule};
-use crate::policy::admission::{PodShape, Qos};
+use crate::policy::admission::PodShape;
 
 /// A container still not Ready this long after it should have settled gets a warning.
 const PATIENCE_SECONDS: f64 = 600.0;

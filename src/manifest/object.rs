@@ -1,5 +1,6 @@
 //! A Kubernetes object as it would be deployed: its own document, with any kustomize patches on top.
 
+use crate::policy::inventory::Source;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
@@ -441,4 +442,16 @@ fn pruned(value: Value) -> Value {
         Value::Array(items) => items.into_iter().map(pruned).collect(),
         other => other,
     }
+}
+
+/// The objects as they are built, to look for policies in.
+pub fn sources<'a>(workspace: &'a Workspace, objects: &[Object]) -> Vec<Source<'a>> {
+    objects
+        .iter()
+        .map(|object| Source {
+            name: object.name.clone(),
+            namespace: object.namespace.clone(),
+            value: object.value(workspace),
+        })
+        .collect()
 }

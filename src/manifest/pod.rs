@@ -1,5 +1,7 @@
 //! The pod that an object describes: its containers, their resources, probes and JVM options.
 
+use crate::model::kind::WorkloadKind;
+use crate::sizing::quota::Pods;
 use std::sync::LazyLock;
 
 use anyhow::Result;
@@ -8,9 +10,10 @@ use serde_json::Value;
 
 use super::path::{Path, Step};
 use crate::model::json::{amount, list, pod_template, read_resources, text, word};
+use crate::model::resources::Qos;
 use crate::model::resources::{Resources, Role};
 use crate::model::schedule::{ANNOTATION_PREFIX, Schedule};
-use crate::policy::admission::{PodShape, Qos};
+use crate::policy::admission::PodShape;
 
 pub struct Template<'a> {
     object: &'a Value,
@@ -80,6 +83,7 @@ impl<'a> Template<'a> {
             pod_level: read_resources(&spec["resources"])?,
             priority_class: text(&spec["priorityClassName"]),
             terminating: !spec["activeDeadlineSeconds"].is_null(),
+            from_metrics: false,
         })
     }
 
@@ -113,6 +117,39 @@ impl<'a> Template<'a> {
                 schedule.apply(written, false, self.is_guaranteed())
             })
     }
+}
+
+/// How a workload replaces its pods, if it has a number of them. `running` beats the manifest's replicas.
+pub fn rollout(object: &Value, running: Option<u32>) -> Option<Pods> {
+    let (spec, strategy) = (&object["spec"], &object["spec"]["strategy"]);
+    let written = || Some(amount(&spec["replicas"]).ok()?? as u32);
+    let replicas = running.or_else(written).unwrap_or(1);
+    let rolling = strategy.get("canary").unwrap_or(&strategy["rollingUpdate"]);
+    // A number, or a share of the replicas.
+    let pods = |key: &str, round: fn(f64) -> f64| {
+        let setting = text(&rolling[key]).unwrap_or_else(|| "25%".to_owned());
+        match setting.strip_suffix('%').map(str::parse::<f64>) {
+            Some(percent) => round(f64::from(replicas) * percent.unwrap_or(0.0) / 100.0) as u32,
+            None => setting.parse().unwrap_or(0),
+        }
+    };
+    let (surge, unavailable) = match WorkloadKind::from(word(&object["kind"])) {
+        WorkloadKind::StatefulSet => (0, 1),
+        WorkloadKind::Deployment | WorkloadKind::Rollout => match word(&strategy["type"]) {
+            "Recreate" => (0, replicas),
+            _ if strategy["blueGreen"].is_object() => (replicas, 0),
+            _ => (
+                pods("maxSurge", f64::ceil),
+                pods("maxUnavailable", f64::floor),
+            ),
+        },
+        _ => return None,
+    };
+    Some(Pods {
+        replicas,
+        surge,
+        unavailable: unavailable.min(replicas),
+    })
 }
 
 /// The probe that kills a container which boots too slowly.

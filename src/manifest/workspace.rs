@@ -79,7 +79,7 @@ pub struct Edit {
     path: PathBuf,
     /// `None` for a new file.
     before: Option<String>,
-    after: String,
+    pub after: String,
 }
 
 #[derive(Default)]

@@ -1,12 +1,15 @@
 //! The result of an analysis: the JSON that `analyze` prints and `patch --advice` reads.
 
+use super::bound::Bound;
+use super::kind::WorkloadKind;
+use super::measured::Measured;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::finding::{Finding, FindingId, Severity};
 use super::inventory::Status;
-use super::profile::{Basis, Jvm, Kill, Leak, Release, Startup, Steady};
-use super::resources::{Field, Resource, Resources, Role, pod_total, whole};
+use super::profile::{Basis, ContainerKey, Jvm, Kill, Leak, Release, Startup, Steady};
+use super::resources::{Field, Qos, Resource, Resources, Role, pod_total, whole};
 use super::time::Window;
 
 /// The `schema` of every JSON output.
@@ -46,7 +49,7 @@ pub enum Confidence {
 pub struct Advice {
     pub cluster: Option<String>,
     pub namespace: String,
-    pub kind: String,
+    pub kind: WorkloadKind,
     pub workload: String,
     pub container: String,
     #[serde(default)]
@@ -86,6 +89,11 @@ pub struct Advice {
     pub resized: Option<Resources>,
     /// The whole single-phase setting, kept values included; `null` when there is no basis for advice.
     pub recommended: Option<Resources>,
+    /// The pod's class once the advice is followed.
+    pub qos: Option<Qos>,
+    /// What the rules demanded. `patch` adds its own, and solves them again.
+    #[serde(default)]
+    pub bounds: Vec<Bound>,
     /// Requests for the boot; `null` unless two phases are worth it and fit the quota.
     pub two_phase: Option<TwoPhase>,
     /// Raises that fit the quota only once the namespace's reductions have rolled out.
@@ -158,8 +166,28 @@ impl Advice {
             self.cluster.as_deref(),
             &self.namespace,
             &self.workload,
-            &self.kind,
+            self.kind.as_str(),
         )
+    }
+
+    pub fn key(&self) -> ContainerKey {
+        ContainerKey {
+            cluster: self.cluster.clone(),
+            namespace: self.namespace.clone(),
+            kind: self.kind.clone(),
+            workload: self.workload.clone(),
+            container: self.container.clone(),
+        }
+    }
+
+    pub fn measured(&self) -> Measured {
+        Measured {
+            startup: self.startup,
+            steady: self.steady,
+            jvm: self.jvm,
+            one_phase: self.one_phase,
+            current: self.current,
+        }
     }
 
     pub fn has(&self, id: FindingId) -> bool {
@@ -180,21 +208,13 @@ impl Advice {
         self.recommended.unwrap_or(self.current)
     }
 
-    /// What its pods hold once the advice is followed: a pod that is shrunk after its boot will be again.
+    /// What its pods hold once the advice is followed.
     pub fn held_with_advice(&self) -> Resources {
-        let (Some(advised), Some(resized)) = (self.recommended, self.resized) else {
-            return self.recommended.unwrap_or(self.held());
-        };
-        // With no boot in the window, a Guaranteed pod's advice keeps the boot's CPU, and says nothing of the rest.
-        let steady_cores = self
-            .startup_size()
-            .map(|size| size.steady_cpu_request_cores)
-            .or(resized.cpu_request_cores);
-        self.with_requests(
-            steady_cores
-                .filter(|_| advised.is_guaranteed())
-                .map(|cores| (cores, None)),
-            true,
+        held_with_advice(
+            self.current,
+            self.resized,
+            self.recommended,
+            self.startup_size(),
         )
     }
 
@@ -203,53 +223,43 @@ impl Advice {
         self.two_phase.filter(|size| !size.awaiting_quota)
     }
 
-    /// What it boots with under two-phase sizing.
-    pub fn at_boot(&self, guaranteed: bool) -> Resources {
-        let requests = |size: TwoPhase| {
-            (
-                size.cpu_request_cores,
-                Some(size.memory_request_bytes as f64),
-            )
-        };
-        self.with_requests(self.two_phase.map(requests), guaranteed)
-    }
-
     /// What it is shrunk to under two-phase sizing.
     pub fn after_boot(&self, guaranteed: bool) -> Resources {
-        self.with_requests(
-            self.startup_size()
-                .map(|size| (size.steady_cpu_request_cores, None)),
-            guaranteed,
-        )
+        let shrunk = |size: TwoPhase| {
+            self.outcome()
+                .with_cpu(size.steady_cpu_request_cores, guaranteed)
+        };
+        self.startup_size().map_or(self.outcome(), shrunk)
     }
+}
 
-    fn with_requests(&self, requests: Option<(f64, Option<f64>)>, guaranteed: bool) -> Resources {
-        let mut resources = self.outcome();
-        if let Some((cores, bytes)) = requests {
-            resources.cpu_request_cores = Some(cores);
-            resources.memory_request_bytes = bytes.or(resources.memory_request_bytes);
-            if guaranteed {
-                resources.cpu_limit_cores = Some(cores);
-            }
+impl TwoPhase {
+    /// What a container with this single-phase advice boots with.
+    pub fn at_boot(self, advised: Resources, guaranteed: bool) -> Resources {
+        Resources {
+            memory_request_bytes: Some(self.memory_request_bytes as f64),
+            ..advised.with_cpu(self.cpu_request_cores, guaranteed)
         }
-        resources
     }
+}
 
-    /// Changes one advised value, and says why.
-    pub fn set(&mut self, field: Field, value: Option<f64>, reason: impl Into<String>) {
-        self.recommended.get_or_insert(self.current)[field] = value;
-        self.explain(field, reason);
-    }
-
-    pub fn explain(&mut self, field: Field, text: impl Into<String>) {
-        self.arithmetic.push(Step {
-            field,
-            text: text.into(),
-        });
-    }
-
-    pub fn note(&mut self, id: FindingId, severity: Severity, message: impl Into<String>) {
-        self.findings.push(id.with(severity, message));
+/// What a container's pods hold once its advice is followed: a pod that is shrunk after its boot will be again.
+pub fn held_with_advice(
+    current: Resources,
+    resized: Option<Resources>,
+    advised: Option<Resources>,
+    startup_size: Option<TwoPhase>,
+) -> Resources {
+    let (Some(advised), Some(resized)) = (advised, resized) else {
+        return advised.or(resized).unwrap_or(current);
+    };
+    // With no boot in the window, a Guaranteed pod's advice keeps the boot's CPU, and says nothing of the rest.
+    match startup_size
+        .map(|size| size.steady_cpu_request_cores)
+        .or(resized.cpu_request_cores)
+    {
+        Some(cores) if advised.is_guaranteed() => advised.with_cpu(cores, true),
+        _ => advised,
     }
 }
 

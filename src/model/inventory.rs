@@ -1,5 +1,6 @@
 //! What ran, when, and with which resources: everything about a namespace that is not a usage sample.
 
+use super::kind::WorkloadKind;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -19,34 +20,10 @@ pub struct Namespace {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Owner {
-    pub kind: String,
+    pub kind: WorkloadKind,
     pub name: String,
     /// Taken from a generated name, because an owner series is missing.
     pub guessed: bool,
-}
-
-impl Owner {
-    pub fn runs_to_completion(&self) -> bool {
-        matches!(
-            self.kind.as_str(),
-            "Job" | "CronJob" | "ScaledJob" | "Workflow" | "TaskRun" | "JobSet"
-        )
-    }
-
-    /// Its pods must be restarted when they exit. Of any other kind, only their ends tell.
-    pub fn keeps_running(&self) -> bool {
-        [
-            "Deployment",
-            "DeploymentConfig",
-            "Rollout",
-            "ReplicaSet",
-            "StatefulSet",
-            "DaemonSet",
-            "Cluster",
-            "StrimziPodSet",
-        ]
-        .contains(&self.kind.as_str())
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -186,7 +163,7 @@ impl Workload {
             owner: self.owner.clone(),
             status: match self.status {
                 _ if was_running => Status::Running,
-                Status::Running if self.owner.runs_to_completion() => Status::Idle,
+                Status::Running if self.owner.kind.runs_to_completion() => Status::Idle,
                 Status::Running => Status::NoPods,
                 status => status,
             },

@@ -1,9 +1,12 @@
-//! The types that stages hand to each other. Units are cores, bytes and Unix seconds throughout.
+//! The types that stages hand to each other. Measurements are in cores, bytes and Unix seconds.
 
 pub mod advice;
+pub mod bound;
 pub mod finding;
 pub mod inventory;
 pub mod json;
+pub mod kind;
+pub mod measured;
 pub mod policy;
 pub mod profile;
 pub mod quantity;
@@ -14,4 +17,5 @@ pub mod shard;
 pub mod stats;
 pub mod survey;
 pub mod time;
+pub mod units;
 pub mod usage;

@@ -1,4 +1,4 @@
-//! The rules that a namespace puts on resources. `crate::policy` applies them.
+//! The rules that a namespace puts on resources. The `policy` module applies them.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

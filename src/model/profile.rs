@@ -1,5 +1,7 @@
 //! What was measured of each container, phase by phase.
 
+use super::kind::WorkloadKind;
+use super::measured::Measured;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +13,41 @@ use super::stats;
 pub struct NamespaceProfile {
     pub namespace: Namespace,
     pub workloads: Vec<WorkloadProfile>,
+}
+
+/// Names one container of one workload, to pair results about it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ContainerKey {
+    pub cluster: Option<String>,
+    pub namespace: String,
+    pub kind: WorkloadKind,
+    pub workload: String,
+    pub container: String,
+}
+
+impl ContainerKey {
+    pub fn new(namespace: &Namespace, owner: &Owner, container: &str) -> Self {
+        Self {
+            cluster: namespace.cluster.clone(),
+            namespace: namespace.name.clone(),
+            kind: owner.kind.clone(),
+            workload: owner.name.clone(),
+            container: container.to_owned(),
+        }
+    }
+}
+
+impl NamespaceProfile {
+    pub fn containers(&self) -> impl Iterator<Item = (ContainerKey, &Profile)> {
+        self.workloads.iter().flat_map(|workload| {
+            workload.containers.iter().map(|profile| {
+                (
+                    ContainerKey::new(&self.namespace, &workload.owner, &profile.name),
+                    profile,
+                )
+            })
+        })
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -63,6 +100,21 @@ pub struct Profile {
 }
 
 impl Profile {
+    pub fn measured(&self) -> Measured {
+        Measured {
+            startup: self.startup,
+            steady: self.steady,
+            jvm: self.jvm,
+            one_phase: self.one_phase,
+            current: self.current.unwrap_or_default(),
+        }
+    }
+
+    /// What its pods hold once they have settled.
+    pub fn held(&self) -> Resources {
+        self.resized.or(self.current).unwrap_or_default()
+    }
+
     /// Starts that ran to the end of their boot.
     pub fn finished_starts(&self) -> impl Iterator<Item = &Start> {
         self.starts.iter().filter(|start| start.finished)

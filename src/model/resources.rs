@@ -163,7 +163,7 @@ impl Field {
     }
 }
 
-/// `None` is unset or unknown.
+/// The four values as files hold them. `None` is not set; the solver works on a `Size`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resources {
     pub cpu_request_cores: Option<f64>,
@@ -196,6 +196,19 @@ impl Resources {
             let limit = self[resource.limit()];
             limit.is_some_and(|limit| limit > 0.0) && limit == self[resource.request()]
         })
+    }
+
+    /// With another CPU request, which in a Guaranteed pod takes the limit along.
+    pub fn with_cpu(self, cores: f64, guaranteed: bool) -> Self {
+        Self {
+            cpu_request_cores: Some(cores),
+            cpu_limit_cores: if guaranteed {
+                Some(cores)
+            } else {
+                self.cpu_limit_cores
+            },
+            ..self
+        }
     }
 
     /// Brings each request down to its limit.
@@ -278,4 +291,29 @@ pub fn pod_total(containers: impl IntoIterator<Item = (Role, Option<f64>)>) -> f
         }
     }
     init.max(running + sidecars)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Qos {
+    BestEffort,
+    Burstable,
+    Guaranteed,
+}
+
+impl Qos {
+    /// The class of a pod whose containers have these resources.
+    pub fn of(containers: impl IntoIterator<Item = Resources>) -> Self {
+        let (mut asks_nothing, mut is_guaranteed) = (true, true);
+        for resources in containers {
+            asks_nothing &= Field::ALL
+                .iter()
+                .all(|field| resources[*field].unwrap_or(0.0) == 0.0);
+            is_guaranteed &= resources.is_guaranteed();
+        }
+        match (asks_nothing, is_guaranteed) {
+            (true, _) => Self::BestEffort,
+            (_, true) => Self::Guaranteed,
+            _ => Self::Burstable,
+        }
+    }
 }

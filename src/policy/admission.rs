@@ -1,9 +1,8 @@
 //! What the API server does to a pod's resources: defaults them, then admits or rejects the pod.
 
-use serde::Serialize;
-
+use crate::model::kind::WorkloadKind;
 use crate::model::policy::{Bounds, Policy, Quota, Rule, Scope};
-use crate::model::resources::{Field, Resource, Resources, Role, pod_total};
+use crate::model::resources::{Field, Qos, Resource, Resources, Role, pod_total};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodShape {
@@ -12,15 +11,10 @@ pub struct PodShape {
     /// `spec.resources`.
     pub pod_level: Resources,
     pub priority_class: Option<String>,
-    /// It sets `activeDeadlineSeconds`.
+    /// It sets `activeDeadlineSeconds`; from metrics, it may.
     pub terminating: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub enum Qos {
-    BestEffort,
-    Burstable,
-    Guaranteed,
+    /// It comes from metrics, which show neither a priority class nor a deadline.
+    pub from_metrics: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -48,6 +42,20 @@ impl PodShape {
         }
     }
 
+    /// Metrics do not show the order of init containers, so sidecars are taken to come first, which charges the most.
+    pub fn measured(
+        kind: &WorkloadKind,
+        containers: impl IntoIterator<Item = (Role, Resources)>,
+    ) -> Self {
+        let mut pod = Self::of(containers);
+        pod.containers.sort_by_key(|container| container.0);
+        Self {
+            terminating: !kind.keeps_running(),
+            from_metrics: true,
+            ..pod
+        }
+    }
+
     /// `None` when nothing sets the field.
     pub fn total(&self, field: Field) -> Option<f64> {
         let any = self
@@ -70,24 +78,10 @@ impl PodShape {
     }
 
     pub fn qos(&self) -> Qos {
-        let deciding: Vec<Resources> = if self.has_pod_level() {
-            vec![self.pod_level]
+        if self.has_pod_level() {
+            Qos::of([self.pod_level])
         } else {
-            self.containers
-                .iter()
-                .map(|container| container.1)
-                .collect()
-        };
-        if deciding.iter().all(|resources| {
-            Field::ALL
-                .iter()
-                .all(|field| resources[*field].unwrap_or(0.0) == 0.0)
-        }) {
-            Qos::BestEffort
-        } else if deciding.iter().all(Resources::is_guaranteed) {
-            Qos::Guaranteed
-        } else {
-            Qos::Burstable
+            Qos::of(self.containers.iter().map(|container| container.1))
         }
     }
 }
@@ -283,29 +277,43 @@ fn check_rule(Rule { demands, .. }: &Rule, pod: &PodShape) -> Result<(), String>
     Ok(())
 }
 
+/// Where a scope cannot be judged, a pod counts as covered, unless the quota would have refused it.
 pub fn covers(quota: &Quota, pod: &PodShape) -> bool {
-    let matches = |Scope {
-                       name,
-                       operator,
-                       values,
-                   }: &Scope| match (name.as_str(), operator.as_str()) {
-        ("Terminating", _) => pod.terminating,
-        ("NotTerminating", _) => !pod.terminating,
-        ("BestEffort", _) => pod.qos() == Qos::BestEffort,
-        ("NotBestEffort", _) => pod.qos() != Qos::BestEffort,
-        ("PriorityClass", "In") => pod
+    let could_be_covered = || {
+        let mut counted = Field::ALL
+            .into_iter()
+            .filter(|field| quota.hard[*field].is_some());
+        counted.all(|field| pod.containers.iter().all(|(_, own)| own[field].is_some()))
+    };
+    let matches = |scope: &Scope| {
+        let is_listed = pod
             .priority_class
             .as_ref()
-            .is_some_and(|class| values.contains(class)),
-        ("PriorityClass", "NotIn") => pod
-            .priority_class
-            .as_ref()
-            .is_none_or(|class| !values.contains(class)),
-        ("PriorityClass", "DoesNotExist") => pod.priority_class.is_none(),
-        ("PriorityClass", _) => pod.priority_class.is_some(),
-        _ => false,
+            .is_some_and(|class| scope.values.contains(class));
+        match (scope.name.as_str(), scope.operator.as_str()) {
+            ("PriorityClass", _) if pod.from_metrics => could_be_covered(),
+            ("Terminating" | "NotTerminating", _) if pod.from_metrics && pod.terminating => {
+                could_be_covered()
+            }
+            ("Terminating", _) => pod.terminating,
+            ("NotTerminating", _) => !pod.terminating,
+            ("BestEffort", _) => pod.qos() == Qos::BestEffort,
+            ("NotBestEffort", _) => pod.qos() != Qos::BestEffort,
+            ("PriorityClass", "In") => is_listed,
+            ("PriorityClass", "NotIn") => !is_listed,
+            ("PriorityClass", "DoesNotExist") => pod.priority_class.is_none(),
+            ("PriorityClass", _) => pod.priority_class.is_some(),
+            _ => false,
+        }
     };
     quota.scopes.iter().all(matches)
+}
+
+/// The policy without the quotas that do not cover the pod.
+pub fn for_pod(policy: &Policy, pod: &PodShape) -> Policy {
+    let mut policy = policy.clone();
+    policy.quotas.retain(|quota| covers(quota, pod));
+    policy
 }
 
 fn check_quota(quota: &Quota, pod: &PodShape) -> Result<(), String> {

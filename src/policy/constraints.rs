@@ -4,16 +4,17 @@ use crate::model::policy::Policy;
 use crate::model::resources::{Field, Resource};
 
 /// A value, and the object that sets it.
-pub type Bound = Option<(f64, String)>;
+pub type Setting = Option<(f64, String)>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Constraints {
     /// Each reason why a container ends up with a CPU limit, as a clause.
     pub cpu_limit_reasons: Vec<String>,
     pub forbids_cpu_limit: bool,
-    min: [Bound; 4],
-    max: [Bound; 4],
-    max_ratio: [Bound; 2],
+    min: [Setting; 4],
+    max: [Setting; 4],
+    max_ratio: [Setting; 2],
+    default_limit: [Setting; 2],
 }
 
 impl Constraints {
@@ -43,6 +44,12 @@ impl Constraints {
                 tighten(
                     &mut found.max_ratio[bounds.resource as usize],
                     bounds.max_ratio,
+                    &object,
+                    f64::lt,
+                );
+                tighten(
+                    &mut found.default_limit[bounds.resource as usize],
+                    bounds.default_limit,
                     &object,
                     f64::lt,
                 );
@@ -92,16 +99,20 @@ impl Constraints {
         tighten(&mut self.max[field as usize], max, object, f64::lt);
     }
 
-    pub fn min(&self, field: Field) -> &Bound {
+    pub fn min(&self, field: Field) -> &Setting {
         &self.min[field as usize]
     }
 
-    pub fn max(&self, field: Field) -> &Bound {
+    pub fn max(&self, field: Field) -> &Setting {
         &self.max[field as usize]
     }
 
-    pub fn max_ratio(&self, resource: Resource) -> &Bound {
+    pub fn max_ratio(&self, resource: Resource) -> &Setting {
         &self.max_ratio[resource as usize]
+    }
+
+    pub fn default_limit(&self, resource: Resource) -> &Setting {
+        &self.default_limit[resource as usize]
     }
 
     pub fn forces_cpu_limit(&self) -> bool {
@@ -110,7 +121,7 @@ impl Constraints {
 }
 
 fn tighten(
-    bound: &mut Bound,
+    bound: &mut Setting,
     value: Option<f64>,
     object: &str,
     is_tighter: fn(&f64, &f64) -> bool,

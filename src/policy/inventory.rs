@@ -18,6 +18,24 @@ pub struct Source<'a> {
     pub value: Cow<'a, Value>,
 }
 
+/// What a cluster has.
+#[derive(Default)]
+pub struct Listing {
+    pub objects: Vec<Value>,
+    /// Resources that RBAC did not let us list, as `plural.group`.
+    pub forbidden: Vec<String>,
+}
+
+impl Listing {
+    pub fn inventory(&self) -> Inventory {
+        let sources: Vec<Source> = self.objects.iter().map(Source::live).collect();
+        Inventory {
+            incomplete: !self.forbidden.is_empty(),
+            ..Inventory::of(&sources, &[], false)
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
     Quota(Quota),

@@ -142,8 +142,8 @@ impl<'a> Subject<'a> {
                 .map(Run::lifetime),
         )
         .unwrap_or(0.0);
-        let in_job = workload.owner.runs_to_completion()
-            || (!workload.owner.keeps_running() && complete(&runs));
+        let in_job = workload.owner.kind.runs_to_completion()
+            || (!workload.owner.kind.keeps_running() && complete(&runs));
         Self {
             workload: index,
             sizing,

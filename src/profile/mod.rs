@@ -113,10 +113,7 @@ fn workload_profile(workload: &Workload, containers: Vec<Profile>, end: f64) -> 
         .iter()
         .filter(|pod| pod.is_active_at(end))
         .count() as u32;
-    let default_surge = if matches!(
-        workload.owner.kind.as_str(),
-        "Deployment" | "Rollout" | "DeploymentConfig"
-    ) {
+    let default_surge = if workload.owner.kind.surges() {
         replicas.div_ceil(4)
     } else {
         0

@@ -1,7 +1,9 @@
 //! What each workload reserved and used, summed over a window.
 
+use crate::model::profile::ContainerKey;
 use anyhow::Result;
 use polars::prelude::*;
+use std::collections::HashMap;
 
 use super::frame::{Table, attach, bucket, integral, seconds_of, wide};
 use super::lives::{self, Subject};
@@ -131,8 +133,8 @@ fn reserved(pods: &[Pod]) -> Usage {
     usage
 }
 
-/// Every row of each container, in the order of its profile, with no regard to phase.
-pub fn moments(shard: &Shard) -> Result<Vec<Vec<Moment>>> {
+/// Every row of each container, with no regard to phase.
+pub fn moments(shard: &Shard) -> Result<HashMap<ContainerKey, Vec<Moment>>> {
     let settings = Settings::default();
     let subjects = Subject::all(shard, &settings);
     let mut owners = vec![None; lives::life_count(&subjects)];
@@ -170,5 +172,12 @@ pub fn moments(shard: &Shard) -> Result<Vec<Vec<Moment>>> {
             });
         }
     }
-    Ok(moments)
+    let key = |subject: &Subject| {
+        ContainerKey::new(
+            &shard.namespace,
+            &shard.workloads[subject.workload].owner,
+            &subject.newest.1.name,
+        )
+    };
+    Ok(subjects.iter().map(key).zip(moments).collect())
 }

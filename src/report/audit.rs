@@ -1,60 +1,19 @@
 //! The audit's result, also as SARIF.
 
-use schemars::JsonSchema;
-use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::advice::{FIELDS, change};
 use super::document::Document;
 use super::{Output, Records};
-use crate::manifest::patch::Problem;
-use crate::manifest::rewrite::{Fix, State};
+use crate::audit::finding::AuditFinding;
+use crate::audit::headroom::Headroom;
+use crate::audit::rewrite::{Fix, State};
+use crate::audit::{Audit, Unlocked};
 use crate::model::finding::{Severity, count, word};
-use crate::model::policy::Demands;
-use crate::model::resources::Resources;
-use crate::policy::audit::AuditFinding;
-use crate::policy::headroom::Headroom;
 
 /// Longer lists are in the JSON.
 const HARMS_SHOWN: usize = 5;
 const ROWS_SHOWN: usize = 20;
-
-#[derive(Serialize, JsonSchema)]
-pub struct Audit {
-    pub schema: u32,
-    pub findings: Vec<AuditFinding>,
-    /// Everything that was found to bear on resources.
-    pub policies: Vec<Listed>,
-    /// Tightest first.
-    pub headroom: Vec<Headroom>,
-    /// In the order in which to apply them.
-    pub fixes: Vec<Fix>,
-    /// Advice that differs once the policies are fixed.
-    pub advice_once_fixed: Vec<Unlocked>,
-    /// Files that could not be read.
-    pub problems: Vec<Problem>,
-    pub diff: String,
-    /// The diff is in the files.
-    pub written: bool,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Listed {
-    pub object: String,
-    pub file: Option<String>,
-    pub line: Option<usize>,
-    pub enforced: bool,
-    /// For an admission rule that was understood.
-    pub demands: Option<Demands>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Unlocked {
-    /// `namespace/workload/container`.
-    pub container: String,
-    pub now: Resources,
-    pub once_fixed: Resources,
-}
 
 impl Output for Audit {
     fn document(&self) -> Document {

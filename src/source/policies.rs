@@ -1,5 +1,6 @@
 //! Reading a cluster's policies, and only reading.
 
+use crate::policy::inventory::Listing;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
@@ -30,13 +31,6 @@ const GROUPS: [(&str, &[&str]); 6] = [
     ("templates.gatekeeper.sh", &["ConstraintTemplate"]),
     ("mutations.gatekeeper.sh", &["Assign"]),
 ];
-
-#[derive(Default)]
-pub struct Listing {
-    pub objects: Vec<Value>,
-    /// Resources that RBAC did not let us list, as `plural.group`.
-    pub forbidden: Vec<String>,
-}
 
 struct Reader<'a> {
     client: kube::Client,

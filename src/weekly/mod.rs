@@ -2,6 +2,7 @@
 
 mod verdict;
 
+use crate::model::kind::WorkloadKind;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,7 @@ use crate::model::resources::{Field, Resource, Resources};
 use crate::model::stats::{self, rounded};
 use crate::model::time::Window;
 use crate::model::usage::Usage;
-use crate::recommend::cpu;
+use crate::sizing::rank::worth;
 
 const LIST_LENGTH: usize = 10;
 const HOURS_A_MONTH: f64 = 730.0;
@@ -110,7 +111,7 @@ pub struct Excess {
 pub struct Pick {
     pub cluster: Option<String>,
     pub namespace: String,
-    pub kind: String,
+    pub kind: WorkloadKind,
     pub workload: String,
     pub restarts: usize,
     pub oom_kills: usize,
@@ -240,10 +241,8 @@ pub fn report(
         namespaces,
         restart_most: top(&|pick| pick.restarts as f64),
         free_most: top(&|pick| {
-            pick.monthly_saving.unwrap_or(crate::recommend::worth(
-                pick.freed_cpu_cores,
-                pick.freed_memory_bytes,
-            ))
+            pick.monthly_saving
+                .unwrap_or(worth(pick.freed_cpu_cores, pick.freed_memory_bytes))
         }),
         currency: options
             .prices
@@ -294,7 +293,7 @@ fn excess(advice: &Advice, resource: Resource) -> Excess {
         return Excess::default();
     };
     let (need, boot) = match resource {
-        Resource::Cpu => (steady.cpu_p95_cores, cpu::boot_cores(advice)),
+        Resource::Cpu => (steady.cpu_p95_cores, advice.measured().boot_cores()),
         Resource::Memory => (
             steady.memory_p95_bytes,
             advice.startup.and_then(|startup| startup.memory_peak_bytes),
@@ -412,12 +411,12 @@ fn namespace(
             let [cores, bytes] = Resource::ALL
                 .map(|resource| sum(containers, resource))
                 .map(|excess| excess.sized_for_boot + excess.plain);
-            crate::recommend::worth(cores, bytes)
+            worth(cores, bytes)
         }),
         throttled_boots: leaders(&|containers| {
             containers
                 .iter()
-                .filter(|advice| cpu::boot_is_throttled(advice))
+                .filter(|advice| advice.measured().boot_is_throttled())
                 .filter_map(|advice| advice.startup?.seconds)
                 .sum()
         }),

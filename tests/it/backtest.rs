@@ -174,10 +174,14 @@ fn the_krr_emulation_gives_real_krrs_totals() {
                 .iter()
                 .map(move |profile| (workload, profile))
         });
-        for ((workload, profile), moments) in
-            containers.zip(bootfit::profile::usage::moments(&shard)?)
-        {
-            let advised = peers::krr(&moments, profile, workload).unwrap();
+        let moments = bootfit::profile::usage::moments(&shard)?;
+        for (workload, profile) in containers {
+            let key = bootfit::model::profile::ContainerKey::new(
+                &shard.namespace,
+                &workload.owner,
+                &profile.name,
+            );
+            let advised = peers::krr(&moments[&key], profile, workload).unwrap();
             cores += f64::from(workload.replicas) * advised.cpu_request_cores.unwrap();
             bytes += f64::from(workload.replicas) * advised.memory_request_bytes.unwrap();
         }

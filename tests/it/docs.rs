@@ -224,3 +224,34 @@ fn outputs_and_configuration_fit_their_schemas() {
         .contains("--min-confidence")
     );
 }
+
+#[test]
+fn no_two_modules_import_each_other() {
+    let source = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let named = regex::Regex::new(r"crate::(\w+)").unwrap();
+    let mut imports = std::collections::BTreeSet::new();
+    for file in walkdir::WalkDir::new(&source)
+        .into_iter()
+        .map(Result::unwrap)
+        .filter(|entry| entry.file_type().is_file())
+    {
+        let first = file
+            .path()
+            .strip_prefix(&source)
+            .unwrap()
+            .iter()
+            .next()
+            .unwrap();
+        let module = first.to_str().unwrap().trim_suffix(".rs");
+        for found in named.captures_iter(&std::fs::read_to_string(file.path()).unwrap()) {
+            imports.insert((module.to_owned(), found[1].to_owned()));
+        }
+    }
+    assert!(imports.contains(&("sizing".into(), "policy".into())));
+    for (from, to) in imports.iter().filter(|(from, to)| from != to) {
+        assert!(
+            !imports.contains(&(to.clone(), from.clone())),
+            "{from} and {to} import each other"
+        );
+    }
+}

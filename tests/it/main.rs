@@ -20,5 +20,7 @@ mod patch;
 mod recording;
 mod report;
 mod scenarios;
+mod solver;
 mod support;
+mod trees;
 mod two_phase;

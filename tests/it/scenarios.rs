@@ -610,3 +610,27 @@ proptest! {
         prop_assert!(advised.cpu_limit_cores >= Some(1.0) && (marked || advised.memory_limit_bytes >= Some(1024.0 * MI)));
     }
 }
+
+#[test]
+fn a_first_limit_for_a_guaranteed_pod_covers_the_steady_peak() {
+    let mut settings = Settings::default();
+    settings.sizing.qos = bootfit::model::settings::QosChoice::Guaranteed;
+    settings.sizing.jvm = Some(true);
+    let life = run(
+        10.0,
+        &[
+            (30.0, 1.0, 40.0),
+            (2400.0, 0.05, 40.0),
+            (2430.0, 0.05, 192.0),
+            (7200.0, 0.05, 40.0),
+        ],
+    );
+    let advice = advise(
+        &[scenario("100m - 64Mi -", [life])],
+        Policy::default(),
+        &settings,
+    )
+    .remove(0);
+    assert!(advice.outcome().is_guaranteed());
+    assert!(advice.outcome().memory_limit_bytes.unwrap() >= 1.2 * 192.0 * MI);
+}

@@ -277,7 +277,7 @@ impl Index {
     pub fn scalers(&self, advice: &Advice, beside: usize) -> Vec<usize> {
         let all = self
             .scalers
-            .get(&(advice.kind.clone(), advice.workload.clone()))
+            .get(&(advice.kind.to_string(), advice.workload.clone()))
             .into_iter()
             .flatten()
             .copied();
@@ -314,7 +314,7 @@ impl Index {
         }
         let all = self
             .owners
-            .get(&(advice.kind.clone(), advice.workload.clone()))
+            .get(&(advice.kind.to_string(), advice.workload.clone()))
             .map_or_default(Vec::as_slice);
         let within = |namespace: Option<&String>| {
             all.iter()

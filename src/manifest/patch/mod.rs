@@ -1,14 +1,20 @@
 //! Putting advice into a tree.
 
 mod autoscaler;
-mod guard;
+mod boost;
+mod decision;
+mod evidence;
 mod locate;
+mod pod_level;
+mod retune;
+mod room;
+mod runtime;
 mod slot;
 pub mod standalone;
 mod two_phase;
 mod workload;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -16,13 +22,16 @@ use serde::Serialize;
 pub use self::locate::Index;
 use self::slot::Slot;
 pub use self::two_phase::Mode;
+use self::workload::Workload;
 use super::object::Obstacle;
 use super::pod::Template;
+use super::transaction;
 use super::workspace::{Edit, Location, Workspace};
 use crate::model::advice::{Advice, Confidence, by_workload};
 use crate::model::finding::{Finding, Severity};
 use crate::model::inventory::Status;
 use crate::model::json::text;
+use crate::model::kind::WorkloadKind;
 use crate::model::policy::Policy;
 use crate::model::resources::Resources;
 use crate::model::settings::Settings;
@@ -60,7 +69,7 @@ pub struct Plan {
 pub struct Subject {
     pub cluster: Option<String>,
     pub namespace: String,
-    pub kind: String,
+    pub kind: WorkloadKind,
     pub workload: String,
     pub container: String,
     #[serde(skip)]
@@ -206,32 +215,25 @@ pub fn problems(workspace: &Workspace) -> impl Iterator<Item = (usize, Problem)>
     })
 }
 
-fn patchable<'a>(advised: &'a [Advice], settings: &Settings, plan: &mut Plan) -> Vec<&'a Advice> {
-    let is_usable = |advice: &&Advice| {
-        let reason = match advice.recommended {
-            _ if settings.of(advice).ignore => Some("it is opted out, by bootfit.toml"),
-            None => Some("there is no advice for it"),
-            Some(_) => None,
-        };
-        plan.skipped
-            .extend(reason.map(|reason| Skipped::new(advice, reason, None, false)));
-        reason.is_none()
+/// Notes the reason where a container is not to be patched.
+fn is_patchable(advice: &Advice, settings: &Settings, plan: &mut Plan) -> bool {
+    let reason = match advice.recommended {
+        _ if settings.of(advice).ignore => "it is opted out, by bootfit.toml",
+        None => "there is no advice for it",
+        Some(_) => return true,
     };
-    advised
-        .iter()
-        .filter(|advice| advice.status != Status::Deleted)
-        .filter(is_usable)
-        .collect()
+    plan.skipped.push(Skipped::new(advice, reason, None, false));
+    false
 }
 
 /// A workload's containers, and the places found for some of them.
 type Located<'a> = (Vec<&'a Advice>, Vec<(&'a Advice, Slot)>);
 
-pub fn plan(
+pub fn plan<'a>(
     workspace: &mut Workspace,
     index: &mut Index,
-    advised: &[Advice],
-    options: &Options,
+    advised: &'a [Advice],
+    options: &'a Options,
     policy_of: &dyn Fn(&str) -> Policy,
 ) -> Plan {
     let (unreadable, problems): (Vec<usize>, Vec<Problem>) = problems(workspace).unzip();
@@ -240,63 +242,41 @@ pub fn plan(
         ..Plan::default()
     };
     let located = locate_all(workspace, index, advised, options, &unreadable, &mut plan);
-    let mut policies: HashMap<&str, Policy> = HashMap::new();
-    // A file that cannot take its edits drops every workload that touches it, and the rest are planned again.
-    let mut refused: HashMap<usize, Obstacle> = HashMap::new();
-    let (mark, skipped, objects) = (
-        workspace.mark(),
-        plan.skipped.len(),
-        index
-            .objects
-            .iter()
-            .map(|object| object.layers.clone())
-            .collect::<Vec<_>>(),
-    );
-    loop {
-        for (siblings, slots) in &located {
-            let policy = policies
-                .entry(&siblings[0].namespace)
-                .or_insert_with(|| policy_of(&siblings[0].namespace));
-            let before = workspace.mark();
-            let outcomes = workload::Job {
-                options,
-                policy,
-                siblings,
-                slots,
-            }
-            .run(workspace, index);
-            match outcomes.and_then(|outcomes| {
-                workspace
-                    .touched_since(before)
-                    .find_map(|file| refused.get(&file).cloned())
-                    .map_or(Ok(outcomes), Err)
-            }) {
-                Ok(outcomes) => plan.record(outcomes),
-                Err(Obstacle { location, reason }) => {
-                    workspace.undo(before);
-                    plan.skipped.extend(slots.iter().map(|(advice, _)| {
-                        Skipped::new(advice, &reason, Some(location.clone()), true)
-                    }));
-                }
+    let workload = |(siblings, slots): Located<'a>| {
+        let (advice, holder) = (slots[0].0, slots[0].1.object);
+        Workload {
+            options,
+            scalers: index.scalers(advice, holder),
+            cpu_boost: index.named("StartupCPUBoost", &index.objects[holder].name, holder),
+            siblings,
+            slots,
+        }
+    };
+    let workloads: Vec<Workload> = located.into_iter().map(workload).collect();
+    let rooms = room::rooms(advised, policy_of);
+    let (results, edits) = transaction::edit(workspace, &mut index.objects, |tree| {
+        let mut rooms = rooms.clone();
+        let mut results = Vec::new();
+        for workload in &workloads {
+            let room = rooms
+                .get_mut(&room::place(workload.siblings[0]))
+                .expect("each namespace has one");
+            results.push((workload, tree.attempt(|tree| workload.patch(tree, room))));
+        }
+        results
+    });
+    for (workload, result) in results {
+        match result {
+            Ok(outcomes) => plan.record(outcomes),
+            Err(Obstacle { location, reason }) => {
+                let refuse = |(advice, _): &(&Advice, Slot)| {
+                    Skipped::new(advice, &reason, Some(location.clone()), true)
+                };
+                plan.skipped.extend(workload.slots.iter().map(refuse));
             }
         }
-        match workspace.edits() {
-            Ok(edits) => return Plan { edits, ..plan },
-            Err(failures) => refused.extend(
-                failures
-                    .into_iter()
-                    .map(|(file, location, reason)| (file, Obstacle { location, reason })),
-            ),
-        }
-        workspace.undo(mark);
-        index
-            .objects
-            .iter_mut()
-            .zip(&objects)
-            .for_each(|(object, layers)| object.layers.clone_from(layers));
-        plan.skipped.truncate(skipped);
-        (plan.changes, plan.held_back) = Default::default();
     }
+    Plan { edits, ..plan }
 }
 
 fn locate_all<'a>(
@@ -307,10 +287,6 @@ fn locate_all<'a>(
     unreadable: &[usize],
     plan: &mut Plan,
 ) -> Vec<Located<'a>> {
-    let usable: HashSet<*const Advice> = patchable(advised, options.settings, plan)
-        .into_iter()
-        .map(std::ptr::from_ref)
-        .collect();
     let mut located: Vec<Located> = Vec::new();
     for siblings in by_workload(
         advised
@@ -318,11 +294,10 @@ fn locate_all<'a>(
             .filter(|advice| advice.status != Status::Deleted),
     ) {
         let mut slots = Vec::new();
-        for advice in siblings
-            .iter()
-            .copied()
-            .filter(|advice| usable.contains(&std::ptr::from_ref(*advice)))
-        {
+        for &advice in &siblings {
+            if !is_patchable(advice, options.settings, plan) {
+                continue;
+            }
             match index.locate(workspace, advice, &siblings) {
                 Ok(slot) if is_ignored(workspace, index, &slot) => {
                     let location = index.objects[slot.object].locate(workspace, &slot.block);
@@ -393,7 +368,7 @@ fn drop_rivals(workspace: &Workspace, index: &Index, located: &mut [Located], pl
             let is_live = |advice: &Advice| matches!(advice.status, Status::Running | Status::Idle);
             let rivals = &claims[&(slot.object, slot.block.clone())];
             let Some(rival) =
-                rivals.iter().find(|rival| !std::ptr::eq(**rival, *advice) && (is_live(rival) || !is_live(advice)))
+                rivals.iter().find(|rival| rival.key() != advice.key() && (is_live(rival) || !is_live(advice)))
             else {
                 return true;
             };

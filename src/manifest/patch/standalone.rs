@@ -5,23 +5,39 @@ use std::path::Path as FilePath;
 
 use serde_json::{Value, json};
 
-use super::guard::Situation;
+use super::decision::Situation;
 use super::locate::is_injected;
+use super::room;
 use super::{Options, Outcome, Plan, Skipped};
 use crate::manifest::path::{Path, Step};
 use crate::manifest::workspace::{Edit, Location};
 use crate::manifest::yaml::{self, Style};
 use crate::model::advice::{Advice, by_workload};
+use crate::model::bound::Cause;
+use crate::model::inventory::Status;
 use crate::model::json::{pod_template, resources_block};
+use crate::model::kind::WorkloadKind;
 use crate::model::resources::Role;
-use crate::policy::constraints::Constraints;
 
-fn api_version(kind: &str) -> Option<&'static str> {
+fn api_version(kind: &WorkloadKind) -> Option<&'static str> {
+    use WorkloadKind::*;
     match kind {
-        "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet" => Some("apps/v1"),
-        "CronJob" | "Job" => Some("batch/v1"),
-        "Pod" => Some("v1"),
+        Deployment | StatefulSet | DaemonSet | ReplicaSet => Some("apps/v1"),
+        CronJob | Job => Some("batch/v1"),
+        Pod => Some("v1"),
         _ => None,
+    }
+}
+
+fn situation(advice: &Advice) -> Situation<'_> {
+    let reason = "its autoscaler's target must change with it: patch its own files instead";
+    let pins = advice
+        .hpa
+        .iter()
+        .map(|retune| Cause::Autoscaler.pin(retune.resource.request(), reason));
+    Situation {
+        bounds: pins.collect(),
+        ..Situation::unseen(advice)
     }
 }
 
@@ -39,8 +55,14 @@ pub fn plan(
     {
         *init_counts.entry(advice.workload_key()).or_default() += 1;
     }
-    for containers in by_workload(super::patchable(advised, options.settings, &mut plan)) {
-        let first = containers[0];
+    let mut rooms = room::rooms(advised, policy_of);
+    for siblings in by_workload(
+        advised
+            .iter()
+            .filter(|advice| advice.status != Status::Deleted),
+    ) {
+        let (first, mut containers) = (siblings[0], siblings.clone());
+        containers.retain(|advice| super::is_patchable(advice, options.settings, &mut plan));
         let Some(api_version) = api_version(&first.kind) else {
             let reason = "kustomize would replace a custom resource's whole container list: patch its own files instead";
             plan.skipped.extend(
@@ -50,7 +72,12 @@ pub fn plan(
             );
             continue;
         };
-        let policy = policy_of(&first.namespace);
+        let room = rooms
+            .get_mut(&room::place(first))
+            .expect("each namespace has one");
+        let rules = room.rules(&siblings, None, options);
+        let mut situations: Vec<Situation> = containers.iter().copied().map(situation).collect();
+        let decisions = room.decide(&siblings, situations.iter_mut().collect(), options, &rules);
         let path = folder.join(format!(
             "{}.yaml",
             crate::files::safe_name(
@@ -59,7 +86,7 @@ pub fn plan(
                     .iter()
                     .chain([
                         &first.namespace,
-                        &first.kind.to_lowercase(),
+                        &first.kind.as_str().to_lowercase(),
                         &first.workload
                     ])
                     .map(String::as_str)
@@ -68,32 +95,7 @@ pub fn plan(
         ));
         let mut patch = json!({"apiVersion": api_version, "kind": first.kind, "metadata": {"name": first.workload, "namespace": first.namespace}});
         let mut outcomes = Vec::new();
-        for advice in containers {
-            let frozen = advice
-                .hpa
-                .iter()
-                .map(|retune| {
-                    (
-                        retune.resource,
-                        "its autoscaler's target must change with it: patch its own files instead"
-                            .to_owned(),
-                    )
-                })
-                .collect();
-            let situation = Situation {
-                advice,
-                wanted: advice.outcome(),
-                written: advice.current,
-                jvm: None,
-                probe: None,
-                removal_obstacle: None,
-                frozen,
-            };
-            let decision = situation.decide(
-                options,
-                &Constraints::of(&policy),
-                options.policies_were_read && !policy.incomplete,
-            );
+        for (advice, decision) in containers.into_iter().zip(decisions) {
             // Unchanged containers go in too: this file replaces last week's, which may be what set them.
             let obstacle = if is_injected(advice) {
                 Some("it is injected into the pod, so no template holds it")
@@ -115,7 +117,7 @@ pub fn plan(
             } else {
                 "spec.initContainers"
             };
-            Path::dotted(&pod_template(&first.kind).join("."))
+            Path::dotted(&pod_template(first.kind.as_str()).join("."))
                 .join(list)
                 .then(Step::Named(advice.container.clone()))
                 .key("resources")

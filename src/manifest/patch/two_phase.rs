@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::guard::differs;
+use super::decision::differs;
 use crate::manifest::path::{Change, Path, Step};
 use crate::manifest::pod::{Container, Template};
 use crate::model::advice::{Advice, TwoPhase};

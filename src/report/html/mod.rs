@@ -62,7 +62,7 @@ fn namespace_route(advice: &Advice) -> String {
 pub fn workload_route(advice: &Advice) -> String {
     route(
         advice.cluster.as_deref(),
-        &[&advice.namespace, &advice.kind, &advice.workload],
+        &[&advice.namespace, advice.kind.as_str(), &advice.workload],
     )
 }
 

@@ -34,7 +34,7 @@ pub fn overview(report: &Report, threshold: f64) -> Result<Markup> {
             div.scroll { table {
                 thead { tr { th { "Workload" } th { (column) } th { "Advice" } } }
                 tbody { @for (pick, figure) in picks { tr {
-                    td { a href={ "#" (route(pick.cluster.as_deref(), &[&pick.namespace, &pick.kind, &pick.workload])) } { (pick.path()) } }
+                    td { a href={ "#" (route(pick.cluster.as_deref(), &[&pick.namespace, pick.kind.as_str(), &pick.workload])) } { (pick.path()) } }
                     td { (figure) }
                     td.long { @for line in pick.advice() { div { (line) } } }
                 } } }

@@ -1,5 +1,6 @@
 //! Which pods a namespace had, and which workload owns each. Built from label sets alone.
 
+use crate::model::kind::WorkloadKind;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::LazyLock;
 
@@ -100,7 +101,7 @@ fn group(containers: &[Labels], ownership: &[Labels]) -> BTreeMap<Owner, Vec<Pod
     let mut workloads: BTreeMap<Owner, Vec<PodEntry>> = BTreeMap::new();
     for (name, pod) in pods.into_iter().filter(|(name, _)| !name.is_empty()) {
         let owner = top_owner(name, &owners);
-        let may_complete = !owner.keeps_running();
+        let may_complete = !owner.kind.keeps_running();
         workloads.entry(owner).or_default().push(PodEntry {
             name: name.to_owned(),
             may_complete,
@@ -125,7 +126,7 @@ fn top_owner(pod: &str, owners: &HashMap<(&str, &str), (&str, &str)>) -> Owner {
         }
     }
     Owner {
-        kind: current.0.to_owned(),
+        kind: current.0.into(),
         name: current.1.to_owned(),
         guessed: false,
     }
@@ -160,7 +161,7 @@ fn guess((kind, name): (&str, &str)) -> Option<Owner> {
         .filter(|rule| rule.0 == kind)
         .find_map(|rule| Some((rule.1, rule.2.find(name)?.start())))?;
     Some(Owner {
-        kind: owner.to_owned(),
+        kind: owner.into(),
         name: name[..end].to_owned(),
         guessed: true,
     })
@@ -180,7 +181,9 @@ fn adopt_guesses(mut workloads: BTreeMap<Owner, Vec<PodEntry>>) -> BTreeMap<Owne
         .collect::<Vec<_>>()
     {
         let fits = |owner: &&Owner| {
-            owner.kind == guessed.kind || guessed.kind == "Unknown" || owner.kind == "Rollout"
+            owner.kind == guessed.kind
+                || guessed.kind == WorkloadKind::Unknown
+                || owner.kind == WorkloadKind::Rollout
         };
         if let Some(owner) = known.get(&guessed.name).filter(fits) {
             let pods = workloads.remove(&guessed).unwrap_or_default();

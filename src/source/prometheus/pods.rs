@@ -188,7 +188,7 @@ impl Assembler {
         };
         // An evicted pod stays listed, with no completion time, and nothing in it is started again.
         let is_final =
-            |time: &f64| owner.runs_to_completion() || active.end - time > LONGEST_BACK_OFF;
+            |time: &f64| owner.kind.runs_to_completion() || active.end - time > LONGEST_BACK_OFF;
         let exited = apps
             .map(exit)
             .collect::<Option<Vec<f64>>>()

@@ -1,5 +1,6 @@
 //! A namespace's objects at the end of the window: policies, autoscalers, and which workloads exist.
 
+use crate::model::kind::WorkloadKind;
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
@@ -14,7 +15,7 @@ use crate::model::resources::Resource;
 use crate::model::time::{MINUTE, Window};
 
 /// A workload's kind and name.
-type Key = (String, String);
+type Key = (WorkloadKind, String);
 
 #[derive(Debug, Default)]
 pub struct State {
@@ -139,7 +140,7 @@ impl State {
     }
 
     fn read_workloads(&mut self, series: &[Series]) {
-        let key = |kind: &str, name: &str| (kind.to_owned(), name.to_owned());
+        let key = |kind: &str, name: &str| (WorkloadKind::from(kind), name.to_owned());
         let scaled: HashMap<&str, Key> = series
             .iter()
             .map(|series| &series.labels)
@@ -201,12 +202,14 @@ impl State {
         let key = (owner.kind.clone(), owner.name.clone());
         let status = match self.existing.get(&key) {
             _ if pods.iter().any(|pod| pod.is_active_at(end)) => Status::Running,
-            Some(_) if owner.runs_to_completion() => Status::Idle,
+            Some(_) if owner.kind.runs_to_completion() => Status::Idle,
             Some(None | Some(0.0)) => Status::ScaledToZero,
-            None if owner.kind == "Pod" || self.listed_kinds.contains(&owner.kind.as_str()) => {
+            None if owner.kind == WorkloadKind::Pod
+                || self.listed_kinds.contains(&owner.kind.as_str()) =>
+            {
                 Status::Deleted
             }
-            None if owner.runs_to_completion() => Status::Idle,
+            None if owner.kind.runs_to_completion() => Status::Idle,
             _ => Status::NoPods,
         };
         let mut hpa_targets: Vec<HpaTarget> = Vec::new();

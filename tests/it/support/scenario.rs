@@ -209,7 +209,7 @@ pub fn shard(scenarios: &[Scenario], policy: Policy) -> Shard {
 pub fn advise(scenarios: &[Scenario], policy: Policy, settings: &Settings) -> Vec<Advice> {
     let shard = shard(scenarios, policy);
     let workloads = bootfit::profile::profile(&shard, settings, false).unwrap();
-    bootfit::recommend::advise(
+    bootfit::sizing::advise(
         &NamespaceProfile {
             namespace: shard.namespace,
             workloads,

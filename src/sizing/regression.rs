@@ -1,8 +1,7 @@
 //! Whether the newest release boots worse than the one before, beyond the start-to-start noise.
 
-use super::Case;
-use crate::model::finding::{FindingId, Severity};
-use crate::model::profile::Start;
+use crate::model::finding::{Finding, FindingId, Severity};
+use crate::model::profile::{Profile, Start};
 use crate::model::quantity::{MI, readable_memory};
 use crate::model::stats;
 use crate::model::time::readable_duration;
@@ -16,20 +15,15 @@ struct Measure {
     least_amount: f64,
 }
 
-pub fn check(case: &mut Case) {
-    let profile = case.profile;
-    let Some(image) = profile.image.as_deref().filter(|_| !profile.one_phase) else {
-        return;
-    };
+pub fn check(profile: &Profile) -> Option<Finding> {
+    let image = profile.image.as_deref().filter(|_| !profile.one_phase)?;
     let is_new = |start: &&Start| start.image.as_deref() == Some(image);
     let new: Vec<&Start> = profile.finished_starts().filter(is_new).collect();
     let old: Vec<&Start> = profile
         .finished_starts()
         .filter(|start| start.image.is_some() && !is_new(start))
         .collect();
-    let (Some(first), Some(previous)) = (new.first(), old.last()) else {
-        return;
-    };
+    let (first, previous) = (new.first()?, old.last()?);
     // Without a high-water mark, a spike that earlier starts hid between samples would look new.
     let spacing = profile.spacing.unwrap_or(60.0);
     let is_well_sampled = profile.memory.high_water_complete
@@ -75,12 +69,12 @@ pub fn check(case: &mut Case) {
         .filter_map(|measure| worse(measure, &new, &old, previous))
         .collect();
     if changes.is_empty() {
-        return;
+        return None;
     }
     let peak = stats::max_known(new.iter().map(|start| start.memory_peak_bytes));
-    let headroom = case
-        .advice
+    let headroom = profile
         .current
+        .unwrap_or_default()
         .memory_limit_bytes
         .zip(peak)
         .map_or_default(|(limit, peak)| {
@@ -95,8 +89,7 @@ pub fn check(case: &mut Case) {
         previous.image.as_deref().unwrap_or_default(),
         changes.join("; ")
     );
-    case.advice
-        .note(FindingId::StartupRegression, Severity::Warning, message);
+    Some(FindingId::StartupRegression.with(Severity::Warning, message))
 }
 
 fn worse(measure: &Measure, new: &[&Start], old: &[&Start], previous: &Start) -> Option<String> {

@@ -1,10 +1,6 @@
 //! Names the phase that each rule assumes, and who pays for it.
 
-use schemars::JsonSchema;
-use serde::Serialize;
-
-use super::headroom::Headroom;
-use super::inventory::{Content, Entry, Inventory};
+use super::finding::{AuditFinding, Harm, Pointer};
 use crate::model::advice::Advice;
 use crate::model::finding::{FindingId, Severity};
 use crate::model::policy::{Bounds, Demands};
@@ -12,87 +8,12 @@ use crate::model::profile::Phase;
 use crate::model::quantity::{GI, readable_memory};
 use crate::model::resources::{Field, Resource};
 use crate::model::time::readable_duration;
-use crate::recommend::cpu;
+use crate::policy::inventory::{Content, Entry, Inventory};
 
 /// By [`Resource`]: a default request from here up is sized for a boot, not for an idle container.
 const HIGH_DEFAULT_REQUEST: [f64; 2] = [0.5, GI];
 /// Boots peak at up to about this multiple of their plateau.
 const USUAL_MEMORY_SPIKE: f64 = 3.0;
-
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct AuditFinding {
-    pub id: FindingId,
-    pub severity: Severity,
-    pub object: String,
-    /// `null` for an object that is known only from a cluster or from metrics.
-    pub file: Option<String>,
-    pub line: Option<usize>,
-    pub message: String,
-    pub next_step: String,
-    /// The phase that the rule takes to be the only one.
-    pub assumes: Option<Phase>,
-    /// It rejects or changes pods, as against only reporting them.
-    pub enforced: bool,
-    /// With metrics: whom it hurts, and how much.
-    pub hurts: Vec<Harm>,
-    /// The object among the files', and the dotted path in it.
-    #[serde(skip)]
-    pub origin: Option<(usize, Pointer)>,
-}
-
-/// What to point at inside an object.
-#[derive(Clone, Debug)]
-pub enum Pointer {
-    Keys(Vec<String>),
-    /// A constraint of the LimitRange item that has it.
-    Bound {
-        per_pod: bool,
-        keys: &'static [&'static str],
-        resource: Resource,
-    },
-}
-
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Harm {
-    /// `namespace/workload/container`.
-    pub container: String,
-    pub effect: String,
-}
-
-impl Pointer {
-    pub fn dotted(path: &str) -> Self {
-        Self::Keys(
-            path.split('.')
-                .filter(|key| !key.is_empty())
-                .map(str::to_owned)
-                .collect(),
-        )
-    }
-}
-
-impl AuditFinding {
-    pub fn new(
-        id: FindingId,
-        severity: Severity,
-        object: String,
-        message: String,
-        next_step: impl Into<String>,
-    ) -> Self {
-        Self {
-            id,
-            severity,
-            object,
-            file: None,
-            line: None,
-            message,
-            next_step: next_step.into(),
-            assumes: None,
-            enforced: true,
-            hurts: Vec::new(),
-            origin: None,
-        }
-    }
-}
 
 struct Auditor<'a> {
     entry: &'a Entry,
@@ -217,7 +138,9 @@ impl Auditor<'_> {
         let lost = |advice: &Advice| {
             advice
                 .startup
-                .and_then(|startup| Some(startup.seconds? - cpu::boot_seconds_under(advice, None)?))
+                .and_then(|startup| {
+                    Some(startup.seconds? - advice.measured().boot_seconds_under(None)?)
+                })
                 .unwrap_or(0.0)
         };
         self.containers.sort_by(|a, b| lost(b).total_cmp(&lost(a)));
@@ -225,18 +148,20 @@ impl Auditor<'_> {
             let limit = Field::CpuLimit.readable(advice.current.cpu_limit_cores);
             let boot = advice
                 .startup
-                .filter(|_| cpu::boot_is_throttled(advice))
+                .filter(|_| advice.measured().boot_is_throttled())
                 .and_then(|startup| {
                     let (now, free) = (
                         readable_duration(startup.seconds?),
-                        readable_duration(cpu::boot_seconds_under(advice, None)?),
+                        readable_duration(advice.measured().boot_seconds_under(None)?),
                     );
                     Some(format!(
                         "boots in {now} under a limit of {limit}, against about {free} with none"
                     ))
                 });
             boot.or_else(|| {
-                cpu::steady_is_throttled(advice)
+                advice
+                    .measured()
+                    .steady_is_throttled()
                     .then(|| format!("throttled in steady state by a limit of {limit}"))
             })
         });
@@ -432,7 +357,7 @@ fn ambiguous_defaults(inventory: &Inventory) -> Vec<AuditFinding> {
                     (bounds.resource.request(), bounds.default_request),
                 ]
             });
-        let mut clashes = defaults.filter_map(|(field, value)| {
+        let clashes = defaults.filter_map(|(field, value)| {
             let (earlier, other) = *first.entry((namespace, field)).or_insert((value?, entry));
             (Some(earlier) != value && other.name != entry.name).then(|| {
                 format!(
@@ -454,7 +379,9 @@ fn ambiguous_defaults(inventory: &Inventory) -> Vec<AuditFinding> {
                 "Keep the defaults in one LimitRange.",
             )
         };
-        findings.extend(clashes.next().map(|message| {
+        // All are gone through, since each notes a default for later entries.
+        let clashes: Vec<String> = clashes.collect();
+        findings.extend(clashes.into_iter().next().map(|message| {
             AuditFinding {
                 origin: entry
                     .origin
@@ -462,67 +389,6 @@ fn ambiguous_defaults(inventory: &Inventory) -> Vec<AuditFinding> {
                 ..finding(message)
             }
         }));
-        clashes.for_each(drop);
-    }
-    findings
-}
-
-/// For each rollout that does not fit, and once for each quota that a cold start does not.
-pub fn headroom_findings(rows: &[Headroom]) -> Vec<AuditFinding> {
-    let mut findings = Vec::new();
-    let mut cold = std::collections::HashSet::new();
-    for row in rows {
-        let (show, key) = (
-            |value| row.field.resource().readable(value),
-            row.field.key(),
-        );
-        let finding = |object, message, step: String| {
-            AuditFinding::new(
-                FindingId::QuotaRolloutHeadroom,
-                Severity::Warning,
-                object,
-                message,
-                step,
-            )
-        };
-        if row.largest_safe_max_surge < Some(row.max_surge) {
-            let message = format!(
-                "A rollout of {} with maxSurge {} takes {key} to {}, and {} allows {}.",
-                row.workload,
-                row.max_surge,
-                show(row.rollout_peak),
-                row.quota,
-                show(row.hard)
-            );
-            let step = match row.largest_safe_max_surge {
-                Some(0) => format!(
-                    "The largest safe maxSurge is 0, with maxUnavailable 1 or more; or raise {key}."
-                ),
-                Some(surge) => format!("The largest safe maxSurge is {surge}; or raise {key}."),
-                None => format!(
-                    "No maxSurge is safe: raise {key}, or lower requests with bootfit patch."
-                ),
-            };
-            findings.push(AuditFinding {
-                origin: row
-                    .origin
-                    .map(|origin| (origin, Pointer::dotted("spec.strategy"))),
-                ..finding(format!("{} {}", row.kind, row.workload), message, step)
-            });
-        }
-        if row.cold_start_peak > row.hard && cold.insert(&row.quota) {
-            let message = format!(
-                "A cold start, with every pod booting at once, needs {} of {key}, and {} allows {}.",
-                show(row.cold_start_peak),
-                row.quota,
-                show(row.hard)
-            );
-            findings.push(finding(
-                row.quota.clone(),
-                message,
-                format!("Raise {key}, or accept that pods start in waves."),
-            ));
-        }
     }
     findings
 }

@@ -4,11 +4,11 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::Case;
-use crate::model::advice::Advice;
+use super::facts::Facts;
 use crate::model::finding::{Finding, FindingId, Severity};
+use crate::model::measured::Measured;
 use crate::model::quantity::{MI, readable_memory as show};
-use crate::model::resources::{Field, Resource};
+use crate::model::resources::{Resource, Resources};
 use crate::model::stats;
 
 /// Thread stacks, direct buffers and the collector's own tables, which no JVM series counts.
@@ -32,32 +32,32 @@ pub fn is_named_like_one(image: Option<&str>, container: &str) -> bool {
         .any(|name| WORDS.is_match(name))
 }
 
-pub(super) fn is_jvm(case: &Case) -> bool {
-    case.sizing.jvm.unwrap_or_else(|| {
-        case.profile.jvm.is_some()
-            || is_named_like_one(case.profile.image.as_deref(), &case.profile.name)
+pub(super) fn is_jvm(facts: &Facts) -> bool {
+    facts.sizing.jvm.unwrap_or_else(|| {
+        facts.profile.jvm.is_some()
+            || is_named_like_one(facts.profile.image.as_deref(), &facts.profile.name)
     })
 }
 
 /// What lives outside a heap of this size.
-pub fn outside_heap(advice: &Advice, heap: f64) -> f64 {
-    let measured = advice.jvm.and_then(|jvm| {
+pub fn outside_heap(measured: &Measured, heap: f64) -> f64 {
+    let seen = measured.jvm.and_then(|jvm| {
         stats::max_known([
             jvm.startup.non_heap_peak_bytes,
             jvm.steady.non_heap_peak_bytes,
         ])
     });
-    measured.unwrap_or(USUAL_NON_HEAP_BYTES) + NATIVE_BYTES.max(NATIVE_SHARE_OF_HEAP * heap)
+    seen.unwrap_or(USUAL_NON_HEAP_BYTES) + NATIVE_BYTES.max(NATIVE_SHARE_OF_HEAP * heap)
 }
 
 /// The least limit that holds a heap of this size.
-pub fn limit_for_heap(advice: &Advice, heap: f64) -> f64 {
-    Resource::Memory.round_up(heap + outside_heap(advice, heap))
+pub fn limit_for_heap(measured: &Measured, heap: f64) -> f64 {
+    Resource::Memory.round_up(heap + outside_heap(measured, heap))
 }
 
 /// The heap that is known to be enough.
-pub fn enough_heap(advice: &Advice, margin: f64) -> Option<f64> {
-    let jvm = advice.jvm?;
+pub fn enough_heap(measured: &Measured, margin: f64) -> Option<f64> {
+    let jvm = measured.jvm?;
     Some(
         jvm.steady
             .heap_peak_bytes?
@@ -69,18 +69,21 @@ pub fn enough_heap(advice: &Advice, margin: f64) -> Option<f64> {
 /// How far a limit may come down and why, or why it may not. Metrics do not show whether the ceiling
 /// is a fixed `-Xmx` or a share of the limit, so the floor holds for both.
 pub(super) fn lowest_limit(
-    case: &Case,
+    facts: &Facts,
     current: f64,
 ) -> Result<Option<(f64, String)>, &'static str> {
-    if !is_jvm(case) {
+    if !is_jvm(facts) {
         return Ok(None);
     }
-    let ceiling = case.profile.jvm.and_then(|jvm| jvm.heap_max_bytes);
+    let ceiling = facts.profile.jvm.and_then(|jvm| jvm.heap_max_bytes);
     let (ceiling, enough) = ceiling
-        .zip(enough_heap(&case.advice, case.sizing.memory_limit_margin))
+        .zip(enough_heap(
+            &facts.measured(),
+            facts.sizing.memory_limit_margin,
+        ))
         .ok_or("it looks like a JVM, and no series shows what heap is enough")?;
     let (fixed, scaled) = (
-        limit_for_heap(&case.advice, ceiling),
+        limit_for_heap(&facts.measured(), ceiling),
         Resource::Memory.round_up(enough * current / ceiling),
     );
     Ok(Some(match fixed >= scaled {
@@ -104,8 +107,8 @@ pub(super) fn lowest_limit(
     }))
 }
 
-pub fn heap_exceeds_limit(advice: &Advice, heap: f64, limit: f64) -> Option<Finding> {
-    let needed = limit_for_heap(advice, heap);
+pub fn heap_exceeds_limit(measured: &Measured, heap: f64, limit: f64) -> Option<Finding> {
+    let needed = limit_for_heap(measured, heap);
     let message = format!(
         "The heap may grow to {}, which with what lives outside it needs {}, but the limit is {}. Lower the heap or raise the limit.",
         show(heap),
@@ -131,29 +134,22 @@ pub fn needs_processor_count(old_limit: f64) -> Finding {
     FindingId::JvmProcessorCount.with(Severity::Info, message)
 }
 
-pub(super) fn check(case: &mut Case) {
-    if !is_jvm(case) {
-        return;
+pub(super) fn findings(facts: &Facts, advised: Resources) -> Vec<Finding> {
+    let (current, mut findings) = (facts.current(), Vec::new());
+    if !is_jvm(facts) {
+        return findings;
     }
-    if let (Some(old), None) = (
-        case.advice.current.cpu_limit_cores,
-        case.value(Field::CpuLimit),
-    ) {
-        case.advice.findings.push(needs_processor_count(old));
+    if let (Some(old), None) = (current.cpu_limit_cores, advised.cpu_limit_cores) {
+        findings.push(needs_processor_count(old));
     }
-    if let Some((heap, limit)) = case
-        .profile
-        .jvm
-        .and_then(|jvm| jvm.heap_max_bytes)
-        .zip(case.advice.current.memory_limit_bytes)
-    {
+    let heap = facts.profile.jvm.and_then(|jvm| jvm.heap_max_bytes);
+    if let Some((heap, limit)) = heap.zip(current.memory_limit_bytes) {
         // The serial collector reports a little less than its ceiling.
-        let is_default = (0.94..=1.02).contains(&(heap / limit / DEFAULT_HEAP_SHARE));
-        let finding = if is_default {
-            Some(heap_is_implicit(limit))
+        if (0.94..=1.02).contains(&(heap / limit / DEFAULT_HEAP_SHARE)) {
+            findings.push(heap_is_implicit(limit));
         } else {
-            heap_exceeds_limit(&case.advice, heap, limit)
-        };
-        case.advice.findings.extend(finding);
+            findings.extend(heap_exceeds_limit(&facts.measured(), heap, limit));
+        }
     }
+    findings
 }

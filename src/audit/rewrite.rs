@@ -1,16 +1,17 @@
 //! Rewriting policies so that they no longer force a CPU limit, in an order that rejects no pod on the way.
 
+use crate::manifest::transaction::{self, Tree};
 use std::collections::{HashMap, HashSet};
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::object::Object;
-use super::path::{Change, Path, Step};
-use super::pod::Template;
-use super::workspace::{Edit, Location, Workspace};
-use super::yaml::{self, Style};
+use crate::manifest::object::{Object, Obstacle};
+use crate::manifest::path::{Change, Path, Step};
+use crate::manifest::pod::Template;
+use crate::manifest::workspace::{Edit, Location, Workspace};
+use crate::manifest::yaml::{self, Style};
 use crate::model::json::{amount, list, text};
 use crate::model::policy::Demands;
 use crate::model::resources::{Field, Resource};
@@ -81,10 +82,8 @@ pub fn fixed(inventory: &Inventory) -> Inventory {
         match &mut entry.content {
             Content::Rule(demands) => *demands = without_cpu_limit(demands),
             Content::Quota(quota) => {
-                quota.hard.cpu_request_cores = quota
-                    .hard
-                    .cpu_request_cores
-                    .or(quota.hard.cpu_limit_cores.take())
+                let limits = quota.hard.cpu_limit_cores.take();
+                quota.hard.cpu_request_cores = quota.hard.cpu_request_cores.or(limits);
             }
             Content::LimitRange(range) => {
                 let cpu = range
@@ -118,13 +117,6 @@ pub fn plan(
         .filter_map(|entry| Some((layer(entry)?, entry)))
         .collect();
     steps.sort_by_key(|step| step.0);
-    let (mark, layers) = (
-        workspace.mark(),
-        objects
-            .iter()
-            .map(|object| object.layers.clone())
-            .collect::<Vec<_>>(),
-    );
     // By namespace, the least default CPU request: it must meet every minimum, and cannot fall under an autoscaler.
     let mut floors: HashMap<Option<String>, f64> = HashMap::new();
     let minimums = inventory.entries.iter().flat_map(|entry| {
@@ -154,8 +146,7 @@ pub fn plan(
         )
         .unwrap_or(0.0)
     };
-    let mut refused = HashMap::new();
-    loop {
+    transaction::edit(workspace, objects, |tree| {
         let is_unknown =
             |entry: &&Entry| entry.enforced && matches!(entry.content, Content::NotUnderstood(_));
         let mut in_the_way: Vec<(Layer, &Entry)> = inventory
@@ -173,7 +164,7 @@ pub fn plan(
                         .as_ref()
                         .is_none_or(|namespace| other.reaches(namespace))
             });
-            let before = workspace.mark();
+
             let (state, reason) = match (blocker, entry.origin) {
                 _ if inventory.incomplete && layer > Layer::Admission => (
                     State::HeldBack,
@@ -191,25 +182,19 @@ pub fn plan(
                     Some("it is in none of the given files".to_owned()),
                 ),
                 (None, Some(origin)) => {
-                    match edit(workspace, &mut objects[origin], entry, least_default(entry))
-                        .and_then(|()| {
-                            workspace
-                                .touched_since(before)
-                                .find_map(|file| refused.get(&file).cloned())
-                                .map_or(Ok(()), Err)
-                        }) {
+                    match tree.attempt(|tree| edit(tree, origin, entry, least_default(entry))) {
                         Ok(()) => (State::Edited, None),
-                        Err(reason) => (State::ByHand, Some(reason)),
+                        Err(obstacle) => (State::ByHand, Some(obstacle.reason)),
                     }
                 }
             };
             if state != State::Edited {
-                workspace.undo(before);
                 in_the_way.extend(entry.enforced.then_some((layer, entry)));
             }
-            let location = entry
-                .origin
-                .map(|origin| objects[origin].locate(workspace, &Path::dotted(&entry.path)));
+            let location = entry.origin.map(|origin| {
+                tree.object(origin)
+                    .locate(tree.workspace, &Path::dotted(&entry.path))
+            });
             let replacement =
                 (state == State::ByHand && layer == Layer::Admission).then(|| replacement(entry));
             fixes.push(Fix {
@@ -222,18 +207,8 @@ pub fn plan(
                 replacement,
             });
         }
-        match workspace.edits() {
-            Ok(edits) => return (fixes, edits),
-            Err(failures) => {
-                refused.extend(failures.into_iter().map(|(file, _, reason)| (file, reason)))
-            }
-        }
-        workspace.undo(mark);
-        objects
-            .iter_mut()
-            .zip(&layers)
-            .for_each(|(object, layers)| object.layers.clone_from(layers));
-    }
+        fixes
+    })
 }
 
 /// The namespaces of autoscaled workloads with a container that sets no CPU of its own.
@@ -265,13 +240,12 @@ fn autoscaled_on_a_default(
         .map(|object| object.namespace.clone())
 }
 
-fn edit(
-    workspace: &mut Workspace,
-    object: &mut Object,
-    entry: &Entry,
-    least_default: f64,
-) -> Result<(), String> {
-    let value = object.value(workspace).into_owned();
+fn edit(tree: &mut Tree, origin: usize, entry: &Entry, least_default: f64) -> Result<(), Obstacle> {
+    let value = tree.object(origin).value(tree.workspace).into_owned();
+    let obstacle = |reason: String| {
+        tree.object(origin)
+            .obstacle(tree.workspace, &Path::default(), reason)
+    };
     let changes = match &entry.content {
         Content::Quota(quota) => {
             let hard = Path::dotted("spec.hard");
@@ -290,15 +264,13 @@ fn edit(
                 .chain([(hard.key("limits.cpu"), None)])
                 .collect()
         }
-        Content::Rule(demands) => rule(&value, entry, demands)?,
+        Content::Rule(demands) => rule(&value, entry, demands).map_err(obstacle)?,
         _ => vec![(
             Path::dotted("spec.limits"),
             Some(limit_range(&value["spec"]["limits"], least_default)),
         )],
     };
-    object
-        .change(workspace, &changes)
-        .map_err(|obstacle| obstacle.reason)
+    tree.change(origin, &changes)
 }
 
 fn limit_range(items: &Value, least_default: f64) -> Value {

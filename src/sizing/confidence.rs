@@ -1,16 +1,17 @@
 //! How far advice can be trusted. Each weakness caps it, and says so.
 
-use super::Case;
+use super::draft::Draft;
 use crate::model::advice::Confidence::{self, Low, Medium};
-use crate::model::finding::{FindingId, count};
-use crate::model::profile::{Doubt, WorkloadProfile};
+use crate::model::finding::count;
+use crate::model::profile::Doubt;
 use crate::model::time::{DAY, HOUR, readable_duration};
 
 /// Enough to have seen weekdays and a weekend.
 const FULL_HISTORY: f64 = 5.0 * DAY;
 
-pub fn judge(case: &mut Case, workload: &WorkloadProfile) {
-    let profile = case.profile;
+/// The level, and why it is not higher.
+pub fn judge(draft: &Draft) -> (Confidence, Vec<String>) {
+    let (profile, workload) = (draft.facts.profile, draft.facts.pod.workload);
     let finished = profile.finished_starts().count();
     let mut caps: Vec<(Confidence, String)> = Vec::new();
     let mut cap = |applies: bool, level, reason: &str| {
@@ -73,7 +74,7 @@ pub fn judge(case: &mut Case, workload: &WorkloadProfile) {
     );
     cap(!profile.status_known, Low, "no kube-state-metrics");
     cap(
-        case.advice.has(FindingId::MemoryLimitUnproven),
+        draft.has_unproven_limit(),
         Low,
         "a first memory limit from samples alone",
     );
@@ -89,6 +90,6 @@ pub fn judge(case: &mut Case, workload: &WorkloadProfile) {
     );
     cap(profile.leak.is_some(), Medium, "it leaks");
     caps.sort_by_key(|cap| cap.0);
-    case.advice.confidence = caps.first().map_or(Confidence::High, |cap| cap.0);
-    case.advice.confidence_reasons = caps.into_iter().map(|cap| cap.1).collect();
+    let level = caps.first().map_or(Confidence::High, |cap| cap.0);
+    (level, caps.into_iter().map(|cap| cap.1).collect())
 }

@@ -1,187 +1,25 @@
-//! What the audit needs to know about workloads and Helm values.
+//! Findings about workloads and Helm values: probes, crowded boots and default CPU limits.
 
 use std::collections::HashMap;
 
-use serde_json::Value;
-
-use super::helm::Values;
-use super::object::Object;
-use super::path::{Path, Step};
-use super::pod::{BootProbe, Template};
-use super::workspace::{Location, Workspace};
-use crate::model::advice::{Advice, by_workload};
+use super::finding::{AuditFinding, Pointer};
+use crate::manifest::helm::Values;
+use crate::manifest::object::Object;
+use crate::manifest::path::Path;
+use crate::manifest::pod::{BootProbe, Template};
+use crate::manifest::workspace::Workspace;
+use crate::model::advice::Advice;
 use crate::model::finding::{FindingId, Severity};
-use crate::model::json::{amount, list, read_resources, text, word};
+use crate::model::json::read_resources;
 use crate::model::profile::{Phase, Start};
-use crate::model::resources::{Resource, Resources};
+use crate::model::resources::Resource;
 use crate::model::time::readable_duration;
-use crate::policy::admission::PodShape;
-use crate::policy::audit::{AuditFinding, Pointer};
-use crate::policy::headroom::Footprint;
 use crate::policy::inventory::Source;
 
 /// A probe should allow this multiple of the slowest boot measured.
 const PROBE_MARGIN: f64 = 1.5;
 /// CPU-seconds that make a boot heavy enough to slow its neighbours.
 const HEAVY_BOOT: f64 = 5.0;
-
-pub fn sources<'a>(workspace: &'a Workspace, objects: &[Object]) -> Vec<Source<'a>> {
-    objects
-        .iter()
-        .map(|object| Source {
-            name: object.name.clone(),
-            namespace: object.namespace.clone(),
-            value: object.value(workspace),
-        })
-        .collect()
-}
-
-pub fn locate(workspace: &Workspace, object: &Object, pointer: &Pointer) -> Location {
-    let value = object.value(workspace);
-    let path = match pointer {
-        Pointer::Keys(keys) => Path(
-            keys.iter()
-                .map(|key| {
-                    key.parse()
-                        .map_or_else(|_| Step::Key(key.clone()), Step::Index)
-                })
-                .collect(),
-        ),
-        Pointer::Bound {
-            per_pod,
-            keys,
-            resource,
-        } => {
-            let items = list(&value["spec"]["limits"])
-                .iter()
-                .enumerate()
-                .filter(|(_, item)| (item["type"] == "Pod") == *per_pod);
-            let mut paths = items.flat_map(|(index, _)| {
-                keys.iter().map(move |key| {
-                    Path::dotted(&format!("spec.limits.{index}.{key}.{}", resource.name()))
-                })
-            });
-            paths
-                .find(|path| path.find(&value).is_some())
-                .unwrap_or_default()
-        }
-    };
-    object.locate(workspace, &path)
-}
-
-/// `25%` of the replicas, or a number.
-fn pods(setting: &Value, replicas: f64, round: fn(f64) -> f64) -> f64 {
-    let written = text(setting).unwrap_or_else(|| "25%".to_owned());
-    written
-        .strip_suffix('%')
-        .map_or(written.parse().ok(), |percent| {
-            percent
-                .parse()
-                .ok()
-                .map(|percent: f64| round(replicas * percent / 100.0))
-        })
-        .unwrap_or(0.0)
-}
-
-/// From manifests where there are any, otherwise from metrics. Metrics know the replicas better.
-pub fn footprints(sources: &[Source], from_files: usize, advised: &[Advice]) -> Vec<Footprint> {
-    let mut found: indexmap::IndexMap<(Option<String>, String, String), Footprint> =
-        Default::default();
-    for (index, source) in sources
-        .iter()
-        .enumerate()
-        .filter(|(_, source)| matches!(source.kind(), "Deployment" | "StatefulSet" | "Rollout"))
-    {
-        let Some((template, booting)) = Template::of(&source.value)
-            .and_then(|template| template.shape().ok().map(|shape| (template, shape)))
-        else {
-            continue;
-        };
-        let mut steady = booting.clone();
-        template
-            .containers()
-            .iter()
-            .zip(&mut steady.containers)
-            .for_each(|(container, own)| own.1 = template.settled(&container.name, own.1));
-        let measured = advised.iter().find(|advice| {
-            advice.workload == source.name
-                && advice.kind == source.kind()
-                && source
-                    .namespace
-                    .as_ref()
-                    .is_none_or(|own| *own == advice.namespace)
-        });
-        let (spec, namespace) = (
-            &source.value["spec"],
-            source
-                .namespace
-                .clone()
-                .or(measured.map(|advice| advice.namespace.clone())),
-        );
-        let replicas = measured
-            .map(|advice| advice.replicas.into())
-            .or(amount(&spec["replicas"]).ok().flatten())
-            .unwrap_or(1.0);
-        let rolling = spec["strategy"]
-            .get("canary")
-            .unwrap_or(&spec["strategy"]["rollingUpdate"]);
-        let (surge, unavailable) = match (source.kind(), word(&spec["strategy"]["type"])) {
-            ("StatefulSet", _) => (0.0, replicas.min(1.0)),
-            (_, "Recreate") => (0.0, replicas),
-            _ if spec["strategy"]["blueGreen"].is_object() => (replicas, 0.0),
-            _ => (
-                pods(&rolling["maxSurge"], replicas, f64::ceil),
-                pods(&rolling["maxUnavailable"], replicas, f64::floor).min(replicas),
-            ),
-        };
-        let (kind, name) = (source.kind().to_owned(), source.name.clone());
-        found
-            .entry((namespace.clone(), kind.clone(), name.clone()))
-            .or_insert(Footprint {
-                origin: (index < from_files).then_some(index),
-                namespace,
-                kind,
-                name,
-                replicas,
-                surge,
-                unavailable,
-                steady,
-                booting,
-            });
-    }
-    for containers in by_workload(advised.iter().filter(|advice| advice.replicas > 0)) {
-        let Advice {
-            namespace,
-            kind,
-            workload,
-            replicas,
-            max_surge,
-            ..
-        } = containers[0];
-        let shape = |resources: fn(&Advice) -> Resources| {
-            PodShape::of(
-                containers
-                    .iter()
-                    .map(|advice| (advice.role, resources(advice))),
-            )
-        };
-        let (replicas, surge) = (f64::from(*replicas), f64::from(*max_surge));
-        found
-            .entry((Some(namespace.clone()), kind.clone(), workload.clone()))
-            .or_insert_with(|| Footprint {
-                origin: None,
-                namespace: Some(namespace.clone()),
-                kind: kind.clone(),
-                name: workload.clone(),
-                replicas,
-                surge,
-                unavailable: crate::policy::headroom::usual_unavailable(replicas, surge),
-                steady: shape(Advice::held),
-                booting: shape(|advice| advice.current),
-            });
-    }
-    found.into_values().collect()
-}
 
 /// Probes that a measured boot would not get through, and a budget for slow boots whose manifest is unknown.
 pub fn probes(sources: &[Source], from_files: usize, advised: &[Advice]) -> Vec<AuditFinding> {

@@ -1,0 +1,149 @@
+//! What to write for one container: its advice, solved again with what only `patch` knows.
+
+use super::{Options, evidence, runtime};
+use crate::manifest::pod::{BootProbe, JvmOptions};
+use crate::model::advice::Advice;
+use crate::model::bound::{Bound, Cause};
+use crate::model::quantity::MI;
+use crate::model::resources::{Field, Resource, Resources};
+use crate::model::units::Size;
+use crate::policy::constraints::Constraints;
+use crate::sizing::solve::{Solution, solve};
+use crate::sizing::{explain, rules, stored};
+
+/// By [`Resource`]: a change must also be this large to be worth a rollout.
+const SMALLEST_CHANGE: [f64; 2] = [0.01, 16.0 * MI];
+
+/// What the namespace's policies demand of a pod.
+pub struct Rules {
+    pub constraints: Constraints,
+    /// The quotas that cover it.
+    pub quotas: Vec<String>,
+    /// Admission rules, which metrics never show, were read too.
+    pub are_whole: bool,
+}
+
+pub struct Situation<'a> {
+    pub advice: &'a Advice,
+    pub wanted: Resources,
+    pub written: Resources,
+    pub jvm: Option<JvmOptions>,
+    pub probe: Option<BootProbe>,
+    /// Why a CPU limit cannot be taken out of this place.
+    pub removal_obstacle: Option<&'a str>,
+    /// What the rest of the tree demands: autoscalers, quotas, a schedule.
+    pub bounds: Vec<Bound>,
+}
+
+#[derive(Default)]
+pub struct Decision {
+    pub to: Resources,
+    /// Advice that was not followed, and why.
+    pub held: Vec<String>,
+}
+
+impl<'a> Situation<'a> {
+    /// For a container whose manifest is not at hand.
+    pub fn unseen(advice: &'a Advice) -> Self {
+        Self {
+            advice,
+            wanted: advice.outcome(),
+            written: advice.current,
+            jvm: None,
+            probe: None,
+            removal_obstacle: None,
+            bounds: Vec::new(),
+        }
+    }
+
+    /// What a pod gets: the manifest's values, and the defaults that stand in for the rest.
+    pub fn effective(&self, written: Resources) -> Resources {
+        Resources::from_fn(|field| {
+            let limit = written[field.resource().limit()];
+            // Where the advice is to have no CPU limit, nothing injects one.
+            let is_injected = field != Field::CpuLimit || self.wanted.cpu_limit_cores.is_some();
+            written[field]
+                .or(limit)
+                .or(self.advice.current[field].filter(|_| is_injected))
+        })
+    }
+
+    pub fn today(&self) -> Size {
+        self.effective(self.written).into()
+    }
+
+    pub fn decide(&self, options: &Options, policy: &Rules) -> Decision {
+        let advised = stored::bounds(self.advice, self.wanted, options.settings.of(self.advice));
+        let mut bounds = advised.clone();
+        // A manifest that has left the Guaranteed class is not brought back to it.
+        if self.advice.current.is_guaranteed() && !self.effective(self.written).is_guaranteed() {
+            bounds.retain(|bound| bound.cause != Cause::Qos);
+        }
+        bounds.retain(|bound| !(options.feed_leaks && bound.cause == Cause::Leak));
+        bounds.extend(rules::admission::of(&policy.constraints, self.today()));
+        bounds.extend(evidence::bounds(self, options, policy));
+        bounds.extend(runtime::bounds(self, options.settings.of(self.advice)));
+        bounds.extend(self.bounds.iter().cloned());
+
+        let solution = solve(self.today(), &bounds);
+        let to = if self.is_worth_it(&solution, options.threshold) {
+            self.spelled(&solution)
+        } else {
+            self.written
+        };
+        let is_news = |bound: &Bound| {
+            !advised.contains(bound) || matches!(bound.cause, Cause::Leak | Cause::Autoscaler)
+        };
+        let held = explain::held_back(
+            self.wanted.into(),
+            self.effective(to).into(),
+            &solution,
+            is_news,
+        );
+        Decision { to, held }
+    }
+
+    /// The solution as a manifest gives it: where advice is held back, a default is left to be the default.
+    fn spelled(&self, solution: &Solution) -> Resources {
+        let (today, size) = (self.today(), solution.size);
+        Resources::from_fn(|field| {
+            let limit = field.resource().limit();
+            // A missing request defaults to the limit, and would move with it.
+            if size[field] != today[field]
+                || size[limit] != today[limit]
+                || size[field].figure() == self.wanted[field]
+            {
+                size[field].figure()
+            } else {
+                self.written[field]
+            }
+        })
+    }
+
+    fn is_worth_it(&self, solution: &Solution, threshold: f64) -> bool {
+        let today = self.today();
+        let matters = |field: Field| {
+            let Some((old, new)) = today[field].figure().zip(solution.size[field].figure()) else {
+                return today[field] != solution.size[field];
+            };
+            let was_killed = !self.advice.kills.is_empty()
+                || solution
+                    .decided(field)
+                    .bounds()
+                    .any(|bound| bound.cause == Cause::Kill);
+            differs(field.resource(), old, new, threshold)
+                || (was_killed && field == Field::MemoryLimit && new > old)
+        };
+        Field::ALL.into_iter().any(matters)
+    }
+}
+
+/// Whether a change passes the threshold. At zero, any does.
+pub fn differs(resource: Resource, old: f64, new: f64, threshold: f64) -> bool {
+    let smallest = if threshold > 0.0 {
+        SMALLEST_CHANGE[resource as usize]
+    } else {
+        0.0
+    };
+    new != old && (new - old).abs() + 1e-9 >= (threshold * old).max(smallest)
+}

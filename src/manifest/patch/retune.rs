@@ -1,0 +1,138 @@
+//! Keeping a workload's autoscalers at the same scaling point, and within reach.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::autoscaler::Target;
+use super::slot::Home;
+use super::workload::{Item, Workload};
+use crate::manifest::pod::Template;
+use crate::manifest::transaction::Tree;
+use crate::model::advice::Advice;
+use crate::model::bound::{Bound, Cause};
+use crate::model::json::read_resources;
+use crate::model::resources::{Resource, Role};
+use crate::sizing::{hpa, rules};
+
+/// The utilisation targets of one workload.
+pub struct Targets {
+    pub in_tree: Vec<Target>,
+    /// Resources whose target a chart sets, out of sight.
+    unseen: Vec<Resource>,
+}
+
+impl Workload<'_> {
+    pub fn targets(&self, tree: &Tree, values: &BTreeMap<usize, Value>) -> Targets {
+        let of_scaler = |scaler: &usize| {
+            Target::of_autoscaler(*scaler, &tree.object(*scaler).value(tree.workspace))
+        };
+        let mut targets = Targets {
+            in_tree: self.scalers.iter().flat_map(of_scaler).collect(),
+            unseen: Vec::new(),
+        };
+        for (_, slot) in self
+            .slots
+            .iter()
+            .filter(|(_, slot)| matches!(slot.home, Home::Helm { .. }))
+        {
+            let defaults = slot.chart_defaults(tree.workspace);
+            for found in
+                Target::of_values(slot.object, &values[&slot.object], &slot.block, defaults)
+            {
+                match found {
+                    Ok(target) => targets.in_tree.push(target),
+                    Err(resource) => targets.unseen.push(resource),
+                }
+            }
+        }
+        targets
+    }
+
+    /// Targets in the tree stay within reach. A request whose target is elsewhere stays as it is.
+    pub fn autoscaler_bounds(&self, targets: &Targets, advice: &Advice) -> Vec<Bound> {
+        let mut bounds = Vec::new();
+        for target in &targets.in_tree {
+            let container = target.container.as_deref();
+            if hpa::counts(container, &advice.container, advice.role) {
+                let pod = self
+                    .siblings
+                    .iter()
+                    .map(|own| (own.container.as_str(), own.role, own.held()));
+                let requests = hpa::requests(pod, container, target.resource);
+                bounds.extend(rules::autoscaler::reachable(
+                    target.resource,
+                    target.percent,
+                    requests,
+                ));
+            }
+        }
+        let scaled = advice
+            .hpa
+            .iter()
+            .map(|retune| retune.resource)
+            .chain(targets.unseen.iter().copied());
+        for resource in
+            scaled.filter(|resource| !targets.in_tree.iter().any(|own| own.resource == *resource))
+        {
+            let reason =
+                "its autoscaler's target must change with it, and is not in the given paths";
+            bounds.push(Cause::Autoscaler.pin(resource.request(), reason));
+        }
+        bounds
+    }
+
+    /// The target's new value, if the requests that it counts have changed.
+    pub fn retuned(
+        &self,
+        target: &Target,
+        items: &[Item],
+        template: Option<&Template>,
+    ) -> Option<f64> {
+        let field = target.resource.request();
+        // Each container's role, and its request before and after.
+        let mut requests: BTreeMap<String, (Role, Option<f64>, Option<f64>)> = BTreeMap::new();
+        for advice in &self.siblings {
+            let held = advice.held()[field];
+            requests.insert(advice.container.clone(), (advice.role, held, held));
+        }
+        if let Some(template) = template {
+            for container in template.containers() {
+                let written = read_resources(&container.value["resources"]).unwrap_or_default();
+                let written = template.settled(&container.name, written);
+                if let Some(request) = written[field].or(written[target.resource.limit()]) {
+                    requests.insert(
+                        container.name,
+                        (container.role, Some(request), Some(request)),
+                    );
+                }
+            }
+        }
+        for Item {
+            situation,
+            decision,
+            ..
+        } in items
+        {
+            let advice = situation.advice;
+            let [old, new] =
+                [situation.written, decision.to].map(|own| situation.effective(own)[field]);
+            // A target was set for what the pods hold, which is less if they are shrunk after their boot.
+            let is_shrunk =
+                new != old && old == advice.current[field] && advice.held()[field] < old;
+            let old = if is_shrunk { advice.held()[field] } else { old };
+            requests
+                .entry(advice.container.clone())
+                .and_modify(|own| (own.1, own.2) = (old, new));
+        }
+        let (mut old, mut new) = (0.0, 0.0);
+        for (name, (role, before, after)) in requests {
+            if hpa::counts(target.container.as_deref(), &name, role) {
+                (old, new) = (old + before?, new + after?);
+            }
+        }
+        (old != new && old > 0.0 && new > 0.0)
+            .then(|| hpa::same_scaling_point(target.percent, old, new))
+            .filter(|percent| *percent != target.percent)
+    }
+}

@@ -1,0 +1,66 @@
+//! What follows from a container's measured phases. A profile and an advice file both hold those.
+
+use super::profile::{Jvm, Startup, Steady};
+use super::resources::Resources;
+
+/// The share of CFS periods from which a boot, or steady state, counts as throttled.
+pub const BOOT_THROTTLED: f64 = 0.25;
+pub const STEADY_THROTTLED: f64 = 0.1;
+/// A boot whose work takes less than this under its limit is not held up by it.
+pub const NOTICEABLE_SECONDS: f64 = 5.0;
+/// Under this, a boot cannot be timed, and is over before a resize could follow.
+pub const SHORTEST_BOOT_SECONDS: f64 = 3.0;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Measured {
+    pub startup: Option<Startup>,
+    pub steady: Option<Steady>,
+    pub jvm: Option<Jvm>,
+    pub one_phase: bool,
+    /// What the measured pods were created with.
+    pub current: Resources,
+}
+
+impl Measured {
+    pub fn boot_is_throttled(&self) -> bool {
+        let Some(startup) = self.startup else {
+            return false;
+        };
+        let limit = self.current.cpu_limit_cores;
+        let limit_is_gone = limit.is_none() && self.current != Resources::default();
+        let is_noticeable = startup
+            .cpu_seconds
+            .zip(limit)
+            .is_none_or(|(work, limit)| work / limit >= NOTICEABLE_SECONDS);
+        startup.throttled_ratio >= Some(BOOT_THROTTLED) && is_noticeable && !limit_is_gone
+    }
+
+    pub fn steady_is_throttled(&self) -> bool {
+        self.steady
+            .is_some_and(|steady| steady.throttled_ratio >= Some(STEADY_THROTTLED))
+    }
+
+    pub fn is_throttled(&self) -> bool {
+        self.boot_is_throttled() || self.steady_is_throttled()
+    }
+
+    /// The cores that a boot takes when nothing holds it back: its work over its unthrottled length.
+    pub fn boot_cores(&self) -> Option<f64> {
+        let startup = self.startup?;
+        let unthrottled = if self.boot_is_throttled() {
+            self.boot_seconds_under(None)
+        } else {
+            startup.seconds
+        };
+        Some(startup.cpu_seconds? / unthrottled?.max(SHORTEST_BOOT_SECONDS))
+    }
+
+    /// How long the boot would take under another limit. Only the time spent at the old limit shrinks.
+    /// With no limit it is taken to get one core, or twice the old limit if that is more.
+    pub fn boot_seconds_under(&self, limit: Option<f64>) -> Option<f64> {
+        let startup = self.startup?;
+        let (now, old) = (startup.seconds?, self.current.cpu_limit_cores?);
+        let at_limit = (startup.cpu_seconds? / old).min(now);
+        Some(now - at_limit + at_limit * old / limit.unwrap_or((2.0 * old).max(1.0)))
+    }
+}
