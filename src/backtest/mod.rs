@@ -3,13 +3,14 @@
 pub mod peers;
 
 use crate::model::kind::WorkloadKind;
+use crate::model::usage::Moment;
 use std::collections::HashMap;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::model::advice::{Advice, SCHEMA};
-use crate::model::measured::{BOOT_THROTTLED, NOTICEABLE_SECONDS};
+use crate::model::measured::{BOOT_THROTTLED, NOTICEABLE_SECONDS, PROBE_MARGIN};
 use crate::model::profile::{NamespaceProfile, Phase, Profile, WorkloadProfile};
 use crate::model::quantity::GI;
 use crate::model::resources::{Resource, Resources, pod_total};
@@ -51,6 +52,11 @@ pub struct Score {
     pub oom_kills_at_most: usize,
     /// `null` when there was no start to throttle.
     pub throttled_starts: Option<usize>,
+    /// Starts that a lowered request would push past their budget, and its probe's margin, on a busy node.
+    pub boots_past_budget: Option<usize>,
+    /// The hours in which a container used more CPU than its request, and the hours that were measured.
+    pub hours_above_cpu_request: f64,
+    pub container_hours: f64,
     pub cpu_request_core_hours: f64,
     pub memory_request_gib_hours: f64,
     /// Over the pods that ran at the split.
@@ -67,15 +73,50 @@ pub struct WorkloadScores {
     pub strategies: Vec<Score>,
 }
 
-/// bootfit's advice for a container, then KRR's and the VPA's.
-pub type Contest<'a> = (&'a Advice, [Option<Resources>; 2]);
+/// One container's advice from each strategy, and what came after.
+pub struct Contest<'a> {
+    pub advice: &'a Advice,
+    /// KRR's, then the VPA's.
+    pub peers: [Option<Resources>; 2],
+    pub boot_budget: f64,
+    pub later_cpu: Option<&'a CpuTime>,
+}
+
+/// How long a container's pods used each amount of CPU.
+pub struct CpuTime(Vec<(u32, f32)>);
+
+impl CpuTime {
+    pub fn of(moments: &[Moment]) -> Self {
+        let mut seconds: HashMap<u32, f32> = HashMap::new();
+        for (moment, cores) in moments
+            .iter()
+            .filter_map(|moment| Some((moment, moment.cpu?)))
+        {
+            *seconds.entry((cores * 1000.0).round() as u32).or_default() += moment.seconds as f32;
+        }
+        let mut by_millicores = Vec::from_iter(seconds);
+        by_millicores.sort_by_key(|own| own.0);
+        Self(by_millicores)
+    }
+
+    fn hours_above(&self, cores: f64) -> f64 {
+        let above = self
+            .0
+            .iter()
+            .filter(|(millicores, _)| f64::from(*millicores) / 1000.0 > cores);
+        above.map(|(_, seconds)| f64::from(*seconds)).sum::<f64>() / HOUR
+    }
+}
 
 pub fn replay(contests: &[Contest], later: &[NamespaceProfile], windows: [Window; 2]) -> Backtest {
     let by_name: HashMap<_, &Contest> = contests
         .iter()
         .map(|contest| {
             (
-                (contest.0.workload_key(), contest.0.container.as_str()),
+                (
+                    contest.advice.workload_key(),
+                    contest.advice.container.as_str(),
+                ),
                 contest,
             )
         })
@@ -167,6 +208,16 @@ impl Score {
                 .into_iter()
                 .chain(other.throttled_starts)
                 .reduce(|a, b| a + b),
+            boots_past_budget: self
+                .boots_past_budget
+                .into_iter()
+                .chain(other.boots_past_budget)
+                .reduce(|a, b| a + b),
+            hours_above_cpu_request: rounded(
+                self.hours_above_cpu_request + other.hours_above_cpu_request,
+                4,
+            ),
+            container_hours: rounded(self.container_hours + other.container_hours, 4),
             cpu_request_core_hours: rounded(
                 self.cpu_request_core_hours + other.cpu_request_core_hours,
                 4,
@@ -188,7 +239,13 @@ fn score(
     containers: &[(&Profile, &Contest)],
 ) -> Score {
     let (mut total, mut pod) = (Score::named(strategy), Vec::new());
-    for (later, (advice, peers)) in containers {
+    for (later, contest) in containers {
+        let Contest {
+            advice,
+            peers,
+            later_cpu,
+            ..
+        } = contest;
         let advised = [Some(advice.current), advice.recommended, peers[0], peers[1]][strategy];
         let resources = advised.unwrap_or(advice.current);
         let leaks = later.leak.or(advice.leak).is_some();
@@ -200,6 +257,12 @@ fn score(
             oom_kills: kills(false),
             oom_kills_at_most: kills(true),
             throttled_starts,
+            boots_past_budget: (!later.starts.is_empty())
+                .then(|| boots_past_budget(later, contest, resources.cpu_request_cores)),
+            hours_above_cpu_request: later_cpu.map_or(0.0, |time| {
+                time.hours_above(resources.cpu_request_cores.unwrap_or(0.0))
+            }),
+            container_hours: later_cpu.map_or(0.0, |time| time.hours_above(-1.0)),
             ..Score::default()
         });
         // A pod that is shrunk after its boot holds the smaller size.
@@ -221,7 +284,7 @@ fn score(
     });
     let (hours, replicas) = (
         workload.usage.pod_seconds / HOUR,
-        f64::from(containers[0].1.0.replicas),
+        f64::from(containers[0].1.advice.replicas),
     );
     total.plus(&Score {
         cpu_request_core_hours: cores * hours,
@@ -272,5 +335,19 @@ fn throttled_starts(later: &Profile, limit: Option<f64>) -> usize {
         .iter()
         .filter(is_throttled)
         .filter(|start| start.cpu_seconds >= Some(NOTICEABLE_SECONDS * limit))
+        .count()
+}
+
+fn boots_past_budget(later: &Profile, contest: &Contest, request: Option<f64>) -> usize {
+    let Some(request) =
+        request.filter(|_| !later.one_phase && request < contest.advice.current.cpu_request_cores)
+    else {
+        return 0;
+    };
+    let is_late = |work: &f64| work / request > PROBE_MARGIN * contest.boot_budget;
+    later
+        .finished_starts()
+        .filter_map(|start| start.cpu_seconds)
+        .filter(is_late)
         .count()
 }

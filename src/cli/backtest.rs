@@ -7,7 +7,7 @@ use super::folder::FolderArgs;
 use super::pipeline::{self, Detail, Profiles};
 use super::source::SourceArgs;
 use super::{Context, FormatArg, Outcome};
-use crate::backtest::{self, peers};
+use crate::backtest::{self, Contest, CpuTime, peers};
 use crate::model::time::{self, MINUTE, Window};
 use crate::report::{Format, Output, html};
 use crate::{profile, sizing};
@@ -44,6 +44,7 @@ impl Backtest {
 
         let (mut earlier, mut later, mut rivals) =
             (Profiles::default(), Profiles::default(), HashMap::new());
+        let mut later_cpu = HashMap::new();
         pipeline::each_shard(&mut source, &[split], |shard| {
             let advise = || {
                 let first = shard.within(parts[0])?;
@@ -62,11 +63,17 @@ impl Backtest {
                 }
                 anyhow::Ok(())
             };
-            let (advised, replayed) = rayon::join(advise, || {
-                later
-                    .add(&shard.within(parts[1])?, &settings, Detail::USAGE)
-                    .map(drop)
-            });
+            let replay = || {
+                let second = shard.within(parts[1])?;
+                let moments = profile::usage::moments(&second)?;
+                later_cpu.extend(
+                    moments
+                        .into_iter()
+                        .map(|(key, moments)| (key, CpuTime::of(&moments))),
+                );
+                later.add(&second, &settings, Detail::USAGE).map(drop)
+            };
+            let (advised, replayed) = rayon::join(advise, replay);
             advised.and(replayed)
         })?;
         let advised: Vec<_> = earlier
@@ -77,7 +84,15 @@ impl Backtest {
         let result = backtest::replay(
             &advised
                 .iter()
-                .map(|advice| (advice, rivals[&advice.key()]))
+                .map(|advice| Contest {
+                    advice,
+                    peers: rivals[&advice.key()],
+                    boot_budget: sizing::rules::boot::budget(
+                        &advice.measured(),
+                        settings.of(advice),
+                    ),
+                    later_cpu: later_cpu.get(&advice.key()),
+                })
                 .collect::<Vec<_>>(),
             &later.0,
             parts,

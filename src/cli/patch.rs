@@ -1,3 +1,4 @@
+use crate::model::time::{DAY, Window};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
@@ -18,6 +19,7 @@ use crate::report::Format;
 use crate::report::patch::PatchReport;
 
 const DEFAULT_THRESHOLD: f64 = 0.1;
+const OLDEST_ADVICE_SECONDS: f64 = 30.0 * DAY;
 
 #[derive(Args)]
 pub struct Patch {
@@ -47,6 +49,9 @@ pub struct Patch {
     /// Give more memory to containers that leak
     #[arg(long)]
     feed_leaks: bool,
+    /// Hold a CPU request up, instead of widening or adding a startup probe
+    #[arg(long)]
+    keep_probes: bool,
     /// Leave a container alone unless a value moves by this much [default: 10%]
     #[arg(long, env = "BOOTFIT_THRESHOLD", value_name = "PERCENT", value_parser = super::config::percentage)]
     threshold: Option<f64>,
@@ -75,7 +80,9 @@ pub struct Patch {
 impl Patch {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let (settings, file) = (self.source.settings(context), &context.config.patch);
-        let options = Options {
+        let mut options = Options {
+            keep_probes: self.keep_probes,
+            too_old: None,
             min_confidence: self
                 .min_confidence
                 .or(file.min_confidence)
@@ -96,7 +103,12 @@ impl Patch {
         inventory.entries.extend(
             Inventory::of(&object::sources(&workspace, &index.objects), &[], false).entries,
         );
-        let advised = self.advice(context, &settings, &inventory)?;
+        let (advised, window) = self.advice(context, &settings, &inventory)?;
+        let age = window.map_or(0.0, |window| {
+            chrono::Utc::now().timestamp() as f64 - window.end
+        });
+        options.too_old = (age > OLDEST_ADVICE_SECONDS)
+            .then(|| format!("the advice is {:.0} days old", age / DAY));
 
         let policy_of = |namespace: &str| inventory.policy(namespace);
         let plan = match &self.patches {
@@ -140,12 +152,13 @@ impl Patch {
         })
     }
 
+    /// With the window, if it comes from a file.
     fn advice(
         &self,
         context: &Context,
         settings: &Settings,
         inventory: &Inventory,
-    ) -> Result<Vec<Advice>> {
+    ) -> Result<(Vec<Advice>, Option<Window>)> {
         let selection = self.source.selection(context);
         if context.is_typed("advice") && self.source.is_typed(context) {
             return Err(Usage("give --advice or a source of metrics, not both".to_owned()).into());
@@ -161,13 +174,14 @@ impl Patch {
                 Default::default(),
             )?;
             self.policies.apply(inventory, &mut profiles)?;
-            return Ok(profiles
-                .advise(settings)?
-                .into_iter()
-                .map(|(advice, _)| advice)
-                .collect());
+            let advised = profiles.advise(settings)?.into_iter();
+            return Ok((advised.map(|(advice, _)| advice).collect(), None));
         };
-        let mut advised = read_advice(path)?;
+        let Analysis {
+            containers: mut advised,
+            window,
+            ..
+        } = read_advice(path)?;
         super::overrides::check(settings, advised.iter())?;
         selection.check_cluster(advised.iter().map(|advice| advice.cluster.as_deref()))?;
         advised.retain(|advice| {
@@ -183,11 +197,11 @@ impl Patch {
         self.policies
             .check_clusters(advised.iter().map(|advice| &advice.cluster))?;
 
-        Ok(advised)
+        Ok((advised, window))
     }
 }
 
-fn read_advice(path: &Path) -> Result<Vec<Advice>> {
+fn read_advice(path: &Path) -> Result<Analysis> {
     let analysis: Analysis = super::read_result(path, "advice from bootfit analyze -o json")?;
     for advice in &analysis.containers {
         let is_sane = |field: Field| {
@@ -206,5 +220,5 @@ fn read_advice(path: &Path) -> Result<Vec<Advice>> {
             );
         }
     }
-    Ok(analysis.containers)
+    Ok(analysis)
 }

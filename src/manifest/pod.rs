@@ -1,14 +1,13 @@
-//! The pod that an object describes: its containers, their resources, probes and JVM options.
+//! The pod that an object describes: its containers, their resources and probes.
 
 use crate::model::kind::WorkloadKind;
 use crate::sizing::quota::Pods;
-use std::sync::LazyLock;
 
 use anyhow::Result;
-use regex::Regex;
-use serde_json::Value;
 
-use super::path::{Path, Step};
+use serde_json::{Value, json};
+
+use super::path::{Change, Path, Step};
 use crate::model::json::{amount, list, pod_template, read_resources, text, word};
 use crate::model::resources::Qos;
 use crate::model::resources::{Resources, Role};
@@ -94,6 +93,14 @@ impl<'a> Template<'a> {
         })
     }
 
+    /// Its pods cannot go to another node.
+    pub fn is_bound_to_its_node(&self) -> bool {
+        let spec = self.spec();
+        WorkloadKind::from(word(&self.object["kind"])).is_bound_to_its_node()
+            || spec["nodeName"].is_string()
+            || spec["nodeSelector"]["kubernetes.io/hostname"].is_string()
+    }
+
     pub fn schedule_path(&self, container: &str) -> Path {
         self.path
             .join("metadata.annotations")
@@ -152,6 +159,8 @@ pub fn rollout(object: &Value, running: Option<u32>) -> Option<Pods> {
     })
 }
 
+pub const STARTUP_PROBE: &str = "startupProbe";
+
 /// The probe that kills a container which boots too slowly.
 pub struct BootProbe {
     /// `startupProbe`, or without one `livenessProbe`.
@@ -185,6 +194,37 @@ impl BootProbe {
         self.delay + self.failures * self.period
     }
 
+    /// The `failureThreshold` of a startup probe that allows this long. The last failure does not wait out its period.
+    fn failures_for(&self, seconds: f64) -> f64 {
+        let delay = if self.key == STARTUP_PROBE {
+            self.delay
+        } else {
+            0.0
+        };
+        ((seconds - delay) / self.period).ceil() + 1.0
+    }
+
+    /// A change to `container` that lets a boot of this length through: a wider startup probe, or one ahead of
+    /// its liveness probe.
+    pub fn widened(&self, container: &Value, seconds: f64) -> Change {
+        let (path, failures) = (
+            Path::dotted(STARTUP_PROBE),
+            json!(self.failures_for(seconds) as u32),
+        );
+        if self.key == STARTUP_PROBE {
+            return (path.key("failureThreshold"), Some(failures));
+        }
+        let mut probe = json!({});
+        for key in ["httpGet", "tcpSocket", "grpc", "exec", "timeoutSeconds"] {
+            if let Some(value) = container[self.key].get(key) {
+                probe[key] = value.clone();
+            }
+        }
+        probe["periodSeconds"] = json!(self.period as u32);
+        probe["failureThreshold"] = failures;
+        (path, Some(probe))
+    }
+
     /// The change that would let a boot of this length through.
     pub fn remedy(&self, seconds: f64) -> String {
         match self.key {
@@ -198,130 +238,5 @@ impl BootProbe {
                 (seconds / self.period).ceil()
             ),
         }
-    }
-}
-
-/// What a manifest says about a JVM's heap.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct JvmOptions {
-    pub max_heap: Option<f64>,
-    pub initial_heap: Option<f64>,
-    /// Of the memory limit, from 0 to 1.
-    pub max_share: Option<f64>,
-    pub sets_processor_count: bool,
-    /// Some options come from a ConfigMap or a Secret.
-    pub is_partial: bool,
-}
-
-impl JvmOptions {
-    /// From a container, or from the Helm values around a `resources` block. `None` when nothing says JVM.
-    pub fn of(settings: &Value) -> Option<Self> {
-        static OPTION: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?:^|[\s'\x22=])(?:-(Xmx|Xms|XX:MaxHeapSize=|XX:MaxRAMPercentage=)([0-9.]+)([kKmMgGtT]?)|-XX:([+-]?\w+)|-(jar|javaagent)\b)").expect("the pattern is valid")
-        });
-        let is_for_jvm = |variable: &&Value| {
-            ["JAVA_", "JVM_", "JDK_", "CATALINA_"]
-                .iter()
-                .any(|part| word(&variable["name"]).contains(part))
-        };
-        let variables = || list(&settings["env"]).iter();
-        // Later options win: the JVM reads JAVA_TOOL_OPTIONS, then its command line, then _JAVA_OPTIONS.
-        let mut texts: Vec<(u8, &str)> = variables()
-            .map(|variable| {
-                (
-                    match word(&variable["name"]) {
-                        "JAVA_TOOL_OPTIONS" => 0,
-                        "_JAVA_OPTIONS" => 3,
-                        _ => 1,
-                    },
-                    word(&variable["value"]),
-                )
-            })
-            .collect();
-        let others = settings
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(key, _)| *key != "name" && *key != "image");
-        texts.extend(
-            others
-                .flat_map(|(_, value)| {
-                    [value]
-                        .into_iter()
-                        .chain(list(value))
-                        .chain(value.as_object().into_iter().flat_map(|map| map.values()))
-                })
-                .filter_map(Value::as_str)
-                .map(|text| (2, text)),
-        );
-        texts.sort_by_key(|text| text.0);
-
-        let runs_java = list(&settings["command"])
-            .iter()
-            .any(|part| word(part).rsplit('/').next() == Some("java"));
-        let mut found =
-            (runs_java || variables().any(|variable| is_for_jvm(&variable))).then(Self::default);
-        for option in texts
-            .iter()
-            .flat_map(|(_, text)| OPTION.captures_iter(text))
-        {
-            let (found, part) = (found.get_or_insert_default(), |index| {
-                option.get(index).map_or_default(|part| part.as_str())
-            });
-            let number = part(2).parse::<f64>().ok();
-            let power = part(3)
-                .chars()
-                .next()
-                .and_then(|unit| "kmgt".find(unit.to_ascii_lowercase()))
-                .map_or(0, |index| index as i32 + 1);
-            match part(1) {
-                "Xmx" | "XX:MaxHeapSize=" => {
-                    found.max_heap = number.map(|number| number * 1024f64.powi(power))
-                }
-                "Xms" => found.initial_heap = number.map(|number| number * 1024f64.powi(power)),
-                "XX:MaxRAMPercentage=" => found.max_share = number.map(|percent| percent / 100.0),
-                _ => found.sets_processor_count |= part(4) == "ActiveProcessorCount",
-            }
-        }
-        found.map(|options| Self {
-            is_partial: variables()
-                .filter(is_for_jvm)
-                .any(|variable| variable["value"].is_null()),
-            ..options
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::model::quantity::{GI, MI};
-
-    #[test]
-    fn the_command_line_beats_java_tool_options() {
-        let container = json!({
-            "command": ["java", "-Xmx2G", "-jar", "app.jar"],
-            "env": [{"name": "JAVA_TOOL_OPTIONS", "value": "-Xms256m -Xmx512m -XX:MaxRAMPercentage=62.5 -XX:ActiveProcessorCount=2"}],
-        });
-        let expected = JvmOptions {
-            max_heap: Some(2.0 * GI),
-            initial_heap: Some(256.0 * MI),
-            max_share: Some(0.625),
-            sets_processor_count: true,
-            is_partial: false,
-        };
-        assert_eq!(JvmOptions::of(&container), Some(expected));
-        assert_eq!(
-            JvmOptions::of(&json!({"esJavaOpts": "-Xmx1g"}))
-                .unwrap()
-                .max_heap,
-            Some(GI)
-        );
-        assert_eq!(
-            JvmOptions::of(&json!({"command": ["node", "--max-old-space-size=512"]})),
-            None
-        );
     }
 }

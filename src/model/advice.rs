@@ -3,11 +3,12 @@
 use super::bound::Bound;
 use super::kind::WorkloadKind;
 use super::measured::Measured;
+use super::runtime::Runtime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::finding::{Finding, FindingId, Severity};
-use super::inventory::Status;
+use super::inventory::{Probes, Status};
 use super::profile::{Basis, ContainerKey, Jvm, Kill, Leak, Release, Startup, Steady};
 use super::resources::{Field, Qos, Resource, Resources, Role, pod_total, whole};
 use super::time::Window;
@@ -89,6 +90,17 @@ pub struct Advice {
     pub resized: Option<Resources>,
     /// The whole single-phase setting, kept values included; `null` when there is no basis for advice.
     pub recommended: Option<Resources>,
+    /// How far the memory limit could come down. `null` when nothing was measured.
+    #[serde(default, serialize_with = "whole")]
+    pub least_memory_limit_bytes: Option<f64>,
+    /// The boot on a busy node, with only the advised CPU request.
+    pub busy_boot_seconds: Option<f64>,
+    /// What a startup probe, or without one a liveness probe, must allow: that boot, and a quarter more.
+    pub startup_probe_seconds: Option<f64>,
+    /// `null` when the kubelet's probe counts are not scraped.
+    pub probes: Option<Probes>,
+    /// `null` for an unknown program.
+    pub runtime: Option<Runtime>,
     /// The pod's class once the advice is followed.
     pub qos: Option<Qos>,
     /// What the rules demanded. `patch` adds its own, and solves them again.
@@ -146,6 +158,9 @@ pub struct TwoPhase {
     /// Over all replicas, against holding the startup requests all day.
     pub saved_cpu_cores: f64,
     pub saved_memory_bytes: u64,
+    /// Over all replicas, against the single-phase advice.
+    #[serde(default)]
+    pub freed_cpu_cores: f64,
     /// A rollout at this size fits the quota only once the namespace's reductions have rolled out.
     #[serde(default)]
     pub awaiting_quota: bool,
@@ -218,6 +233,13 @@ impl Advice {
         )
     }
 
+    /// What a probe must allow, where the advice makes a boot slower and there may be a probe.
+    pub fn probe_to_check(&self) -> Option<f64> {
+        let is_lowered = self.outcome().cpu_request_cores < self.current.cpu_request_cores;
+        self.startup_probe_seconds
+            .filter(|_| is_lowered && self.probes.is_none_or(|probes| probes.can_kill))
+    }
+
     /// The two-phase size, if it can be applied today.
     pub fn startup_size(&self) -> Option<TwoPhase> {
         self.two_phase.filter(|size| !size.awaiting_quota)
@@ -259,6 +281,11 @@ pub fn held_with_advice(
         .or(resized.cpu_request_cores)
     {
         Some(cores) if advised.is_guaranteed() => advised.with_cpu(cores, true),
+        Some(cores)
+            if startup_size.is_some() && resized.cpu_request_cores < current.cpu_request_cores =>
+        {
+            advised.with_cpu(cores, false)
+        }
         _ => advised,
     }
 }

@@ -1,6 +1,7 @@
 //! What ran, when, and with which resources: everything about a namespace that is not a usage sample.
 
 use super::kind::WorkloadKind;
+use super::runtime::Runtime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,9 @@ pub struct Namespace {
     /// The most of each resource that one node of its cluster can give, as requests.
     #[serde(default)]
     pub largest_node: Resources,
+    /// The policy at the times where the window may be cut, oldest first.
+    #[serde(default)]
+    pub earlier_policies: Vec<(f64, Policy)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -46,6 +50,14 @@ pub struct Workload {
     /// Extra pods during a rollout, when the server says.
     pub max_surge: Option<u32>,
     pub hpa_targets: Vec<HpaTarget>,
+    /// The targets at the times where the window may be cut, oldest first.
+    #[serde(default)]
+    pub earlier_targets: Vec<(f64, Vec<HpaTarget>)>,
+    /// When the object that now has this name was made.
+    pub created: Option<f64>,
+    /// Its rollout has passed its progress deadline.
+    #[serde(default)]
+    pub stuck: bool,
     pub pods: Vec<Pod>,
 }
 
@@ -63,6 +75,13 @@ pub struct HpaTarget {
 pub struct Pod {
     pub name: String,
     pub node: Option<String>,
+    /// What its node can give, as requests.
+    #[serde(default)]
+    pub node_size: Resources,
+    /// The ReplicaSet that holds its template.
+    pub revision: Option<String>,
+    #[serde(default)]
+    pub evicted: bool,
     pub scheduled: bool,
     pub created: f64,
     /// The part of the window in which the pod existed and had not finished.
@@ -80,7 +99,24 @@ pub struct Container {
     pub status_known: bool,
     /// Its last OOM kill was before the window.
     pub killed_earlier: bool,
+    /// `None` when the kubelet's probe counts are not scraped.
+    pub probes: Option<Probes>,
+    /// What its own series show it to be.
+    pub runtime: Option<Runtime>,
+    /// Its runtime has been told how much memory to fill.
+    #[serde(default)]
+    pub fills_limit: bool,
+    /// Bytes that an earlier container left behind, charged to the pod and beyond reclaim.
+    pub left_in_pod: Option<f64>,
     pub lives: Vec<Life>,
+}
+
+/// A container's startup and liveness probes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Probes {
+    /// It has one.
+    pub can_kill: bool,
+    pub have_failed: bool,
 }
 
 impl Container {
@@ -130,6 +166,7 @@ pub enum Readiness {
 pub struct Exit {
     pub time: f64,
     pub reason: ExitReason,
+    pub code: Option<u16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -142,13 +179,10 @@ pub enum ExitReason {
 }
 
 impl Workload {
-    /// A scheduled one if there is any, since a pending pod may be a rollout that cannot go ahead.
-    pub fn newest_pod(&self) -> Option<&Pod> {
-        self.pods.iter().max_by(|a, b| {
-            a.scheduled
-                .cmp(&b.scheduled)
-                .then(a.created.total_cmp(&b.created))
-        })
+    /// The pod that shows today's template: one that is there at `end` and scheduled, if there is any.
+    /// A pending pod may be a rollout that cannot go ahead, and one that is gone a rollout that was undone.
+    pub fn newest_pod(&self, end: f64) -> Option<&Pod> {
+        self.pods.iter().max_by_key(|pod| pod.rank(end))
     }
 
     /// Forgets what happened outside `window`, as if it had been read alone.
@@ -168,15 +202,37 @@ impl Workload {
                 status => status,
             },
             max_surge: self.max_surge,
-            hpa_targets: self.hpa_targets.clone(),
+            hpa_targets: as_of(&self.earlier_targets, window.end)
+                .unwrap_or(&self.hpa_targets)
+                .clone(),
+            earlier_targets: self.earlier_targets.clone(),
+            created: self.created.filter(|created| *created <= window.end),
+            stuck: self.stuck && self.pods.iter().all(|pod| pod.active.end <= window.end),
             pods,
         })
     }
 }
 
+/// The first value that was recorded at `time` or later.
+pub fn as_of<T>(recorded: &[(f64, T)], time: f64) -> Option<&T> {
+    recorded
+        .iter()
+        .find(|(at, _)| *at >= time - 1.0)
+        .map(|(_, value)| value)
+}
+
 impl Pod {
     /// A pod seen this recently is taken to be there still: the next scrape is not in yet.
     pub const GRACE_SECONDS: f64 = 100.0;
+
+    /// The highest is the newest pod.
+    pub fn rank(&self, end: f64) -> impl Ord + use<> {
+        (
+            self.scheduled,
+            self.is_active_at(end),
+            (self.created * 1000.0) as i64,
+        )
+    }
 
     pub fn is_active_at(&self, time: f64) -> bool {
         self.active.start <= time && time - Self::GRACE_SECONDS <= self.active.end
@@ -185,6 +241,7 @@ impl Pod {
     fn within(&self, window: Window) -> Option<Self> {
         let mut pod = Self {
             active: self.active.overlap(window)?,
+            evicted: self.evicted && self.active.end <= window.end,
             ..self.clone()
         };
         for container in &mut pod.containers {

@@ -78,6 +78,11 @@ impl WorkloadKind {
             )
     }
 
+    /// Its pods cannot go to another node.
+    pub fn is_bound_to_its_node(&self) -> bool {
+        matches!(self, Self::DaemonSet | Self::Pod)
+    }
+
     /// By default, a rollout adds pods before it removes any.
     pub fn surges(&self) -> bool {
         matches!(

@@ -11,6 +11,9 @@ pub const NOTICEABLE_SECONDS: f64 = 5.0;
 /// Under this, a boot cannot be timed, and is over before a resize could follow.
 pub const SHORTEST_BOOT_SECONDS: f64 = 3.0;
 
+/// A probe allows this multiple of the boot.
+pub const PROBE_MARGIN: f64 = 1.25;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Measured {
     pub startup: Option<Startup>,
@@ -42,6 +45,32 @@ impl Measured {
 
     pub fn is_throttled(&self) -> bool {
         self.boot_is_throttled() || self.steady_is_throttled()
+    }
+
+    /// The CPU-seconds of a boot that ran to its end.
+    pub fn boot_work(&self) -> Option<f64> {
+        let startup = self.startup.filter(|_| !self.one_phase)?;
+        startup.seconds.and(startup.cpu_seconds)
+    }
+
+    /// How long a boot takes on a busy node, where it gets only its request.
+    pub fn busy_boot_seconds(&self, request: Option<f64>) -> Option<f64> {
+        let (work, startup) = (self.boot_work()?, self.startup?);
+        let unhurried = if self.boot_is_throttled() {
+            self.boot_seconds_under(None)
+        } else {
+            startup.slowest_seconds
+        };
+        Some(
+            (work / request.filter(|cores| *cores > 0.0)?)
+                .max(unhurried.unwrap_or(0.0))
+                .ceil(),
+        )
+    }
+
+    /// What a probe must allow such a boot.
+    pub fn probe_seconds(&self, request: Option<f64>) -> Option<f64> {
+        Some((PROBE_MARGIN * self.busy_boot_seconds(request)?).ceil())
     }
 
     /// The cores that a boot takes when nothing holds it back: its work over its unthrottled length.

@@ -11,6 +11,7 @@ pub mod policy;
 pub mod profile;
 pub mod quantity;
 pub mod resources;
+pub mod runtime;
 pub mod schedule;
 pub mod settings;
 pub mod shard;

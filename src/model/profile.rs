@@ -2,10 +2,11 @@
 
 use super::kind::WorkloadKind;
 use super::measured::Measured;
+use super::runtime::Runtime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::inventory::{ExitReason, HpaTarget, Namespace, Owner, Status};
+use super::inventory::{ExitReason, HpaTarget, Namespace, Owner, Probes, Status};
 use super::resources::{Resources, Role, whole};
 use super::stats;
 
@@ -58,6 +59,10 @@ pub struct WorkloadProfile {
     pub replicas: u32,
     pub max_surge: u32,
     pub hpa_targets: Vec<HpaTarget>,
+    /// Its rollout has passed its progress deadline.
+    pub stuck: bool,
+    /// The least that a node with one of its pods can give, as requests.
+    pub smallest_node: Resources,
     /// Zero unless it was asked for.
     pub usage: super::usage::Usage,
     pub containers: Vec<Profile>,
@@ -84,6 +89,16 @@ pub struct Profile {
     /// Of each life that was not OOM-killed.
     pub unkilled_peaks: Vec<LifePeak>,
     pub killed_earlier: bool,
+    /// Exits other than OOM kills under today's values, if they are too many to be chance.
+    pub exits: Option<Exits>,
+    pub evictions: Vec<Eviction>,
+    pub probes: Option<Probes>,
+    /// What its own series show it to be.
+    pub runtime: Option<Runtime>,
+    /// The p95 of each replica that was in steady state for a day.
+    pub replicas: Vec<Replica>,
+    /// For one phase: the p95 of one-minute averages.
+    pub run_cpu_p95: Option<f64>,
     pub doubt: Option<Doubt>,
     /// How long the current release has been in steady state, where an older one is in the window too.
     pub new_release_seconds: Option<f64>,
@@ -135,7 +150,7 @@ pub enum Doubt {
     /// Its latest lives all died young.
     CrashLoop,
     NeverReady,
-    /// Only older releases have reached steady state.
+    /// Only older revisions have reached steady state.
     NewRelease,
 }
 
@@ -149,8 +164,32 @@ impl Doubt {
     }
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct Exits {
+    pub count: usize,
+    /// The commonest exit code, where codes are known.
+    pub code: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Eviction {
+    /// The last working set seen, less what could be reclaimed.
+    pub used: Option<f64>,
+    /// What the container had then.
+    pub resources: Resources,
+}
+
+#[derive(Clone, Debug)]
+pub struct Replica {
+    pub pod: String,
+    pub is_running: bool,
+    /// Cores and bytes, by `Resource`.
+    pub p95: [Option<f64>; 2],
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct LifePeak {
+    pub limit: Option<f64>,
     pub sampled: f64,
     pub high_water: Option<f64>,
 }
@@ -176,6 +215,9 @@ pub struct Start {
     pub throttled_ratio: Option<f64>,
     pub cpu_pressure_ratio: Option<f64>,
     pub exit: Option<ExitReason>,
+    /// It ran the current pod template.
+    #[serde(skip)]
+    pub is_current: bool,
 }
 
 /// Lengths and CPU-seconds describe the typical start, peaks the worst.
@@ -202,11 +244,15 @@ pub struct Startup {
 pub struct Steady {
     /// Summed over replicas.
     pub seconds: f64,
+    /// The part of that in which both CPU and memory were measured.
+    pub measured_seconds: Option<f64>,
     /// From the first steady sample to the last.
     pub span_seconds: f64,
     pub cpu_p95_cores: Option<f64>,
     /// The largest one-minute average.
     pub cpu_peak_cores: Option<f64>,
+    #[serde(serialize_with = "whole")]
+    pub memory_median_bytes: Option<f64>,
     #[serde(serialize_with = "whole")]
     pub memory_p95_bytes: Option<f64>,
     #[serde(serialize_with = "whole")]
@@ -232,6 +278,12 @@ pub struct Kill {
     pub memory_limit_bytes: Option<f64>,
     /// A child process was killed, and the container lived on.
     pub child: bool,
+    /// The last working set seen, less what could be reclaimed.
+    #[serde(default, serialize_with = "whole")]
+    pub memory_used_bytes: Option<f64>,
+    /// The container got through a boot afterwards, or a run of the job finished.
+    #[serde(default)]
+    pub came_up: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -239,6 +291,14 @@ pub struct Leak {
     pub bytes_per_second: f64,
     /// The working set at the end of startup.
     pub initial_bytes: f64,
+}
+
+/// Memory that cannot be reclaimed: RSS, tmpfs and shared memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Resident {
+    /// Of steady state.
+    pub p95: Option<f64>,
+    pub peak: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -249,9 +309,10 @@ pub struct MemoryEvidence {
     pub high_water: Option<f64>,
     /// The mark was read after the boot and at the end of nearly all the time that the container ran.
     pub high_water_complete: bool,
-    /// The most that the working set exceeded RSS.
-    pub cache: Option<f64>,
-    pub rss_max: Option<f64>,
+    /// Set where much of the working set can be reclaimed: the rest of it.
+    pub resident: Option<Resident>,
+    /// Its runtime fills whatever limit it gets.
+    pub fills_limit: bool,
     /// The highest steady peak is that of a life whose memory is still climbing.
     pub still_growing: bool,
 }

@@ -1,5 +1,6 @@
 //! The margins and floors of the sizing rules, and who overrides them.
 
+use super::runtime::Runtime;
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
@@ -8,6 +9,8 @@ use serde::{Deserialize, Deserializer, de::Error};
 use super::advice::Advice;
 use super::quantity::{self, MI};
 use super::time;
+
+pub const DEFAULT_BOOT_BUDGET: f64 = 5.0 * time::MINUTE;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -53,6 +56,19 @@ pub struct Sizing {
     /// The most that a CPU limit is multiplied in one step.
     #[serde(deserialize_with = "margin")]
     pub cpu_limit_max_step: f64,
+    /// How long a boot may take on a busy node, where it gets only its CPU request.
+    #[serde(deserialize_with = "positive_duration")]
+    #[schemars(with = "String")]
+    pub boot_budget: f64,
+    /// The highest CPU target that an autoscaler is retuned to.
+    #[serde(deserialize_with = "percent")]
+    #[schemars(with = "Spelled")]
+    pub hpa_max_target: f64,
+    /// Lower memory limits even where that frees nothing.
+    pub tighten_limits: bool,
+    /// The share of its memory limit that the program can use, in place of judging by its runtime.
+    #[serde(deserialize_with = "share")]
+    pub usable_share: Option<f64>,
     pub qos: QosChoice,
     /// The length of startup, in place of detecting it.
     #[serde(deserialize_with = "some_duration")]
@@ -76,10 +92,25 @@ impl Default for Sizing {
             oom_margin: 1.25,
             boot_target: 15.0,
             cpu_limit_max_step: 4.0,
+            boot_budget: DEFAULT_BOOT_BUDGET,
+            hpa_max_target: 90.0,
+            tighten_limits: false,
+            usable_share: None,
             qos: QosChoice::Keep,
             startup: None,
             jvm: None,
             ignore: false,
+        }
+    }
+}
+
+impl Sizing {
+    /// The most careful of the signs, unless the `jvm` setting overrules them.
+    pub fn runtime(&self, signs: impl IntoIterator<Item = Runtime>) -> Option<Runtime> {
+        match self.jvm {
+            Some(true) => Some(Runtime::Jvm),
+            Some(false) => signs.into_iter().filter(|sign| *sign != Runtime::Jvm).min(),
+            None => signs.into_iter().min(),
         }
     }
 }
@@ -157,6 +188,25 @@ fn margin<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
         value @ 1.0..=8.0 => Ok(value),
         value => Err(D::Error::custom(format!(
             "{value} is not a multiplier from 1 to 8: write 1.15 for 15% more"
+        ))),
+    }
+}
+
+fn percent<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+    let number = match Spelled::deserialize(input)? {
+        Spelled::Number(number) => Some(number),
+        Spelled::Text(text) => text.trim().trim_suffix('%').trim().parse().ok(),
+    };
+    number
+        .filter(|number| (10.0..=10_000.0).contains(number))
+        .ok_or_else(|| D::Error::custom("write a percentage from 10% to 10000%, as in \"90%\""))
+}
+
+fn share<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
+    match f64::deserialize(input)? {
+        share @ 0.1..=1.0 => Ok(Some(share)),
+        other => Err(D::Error::custom(format!(
+            "{other} is not a share from 0.1 to 1: write 0.75 for 75%"
         ))),
     }
 }

@@ -3,11 +3,14 @@
 use anyhow::Result;
 use polars::prelude::*;
 
-use super::inventory::{Namespace, Workload};
+use super::inventory::{Namespace, Workload, as_of};
 use super::time::Window;
 
-/// How much of each life is read at full resolution, and so the longest startup that can be found.
+/// How much of each life is read at full resolution, to find its boot in.
 pub const YOUNG_SECONDS: f64 = 1800.0;
+
+/// The longest startup that can be found.
+pub const LONGEST_BOOT_SECONDS: f64 = 4.0 * 3600.0;
 
 #[derive(Clone, Debug)]
 pub struct Shard {
@@ -27,12 +30,11 @@ impl Shard {
         let inside = col("time")
             .gt(lit(window.start))
             .and(col("time").lt_eq(lit(window.end)));
-        // A quota's usage was read at the shard's end, and is no part of an earlier time.
-        let policy = &self.namespace.policy;
-        let policy = if window.end < self.window.end {
-            policy.with_empty_quotas()
-        } else {
-            policy.clone()
+        let policy = match as_of(&self.namespace.earlier_policies, window.end) {
+            Some(policy) => policy.clone(),
+            // A quota's usage was read at the shard's end, and is no part of an earlier time.
+            None if window.end < self.window.end => self.namespace.policy.with_empty_quotas(),
+            None => self.namespace.policy.clone(),
         };
         Ok(Self {
             namespace: Namespace {
@@ -127,4 +129,6 @@ rows! {
     heap_max,
     non_heap,
     gc_seconds,
+    /// tmpfs and shared memory, which are in the working set and not in RSS.
+    shared,
 }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use polars::prelude::*;
 
 /// A result frame, read as numbers.
+#[derive(Default)]
 pub struct Table {
     names: Vec<PlSmallStr>,
     columns: Vec<Vec<Option<f64>>>,

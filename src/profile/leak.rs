@@ -55,8 +55,10 @@ fn length(life: &Record) -> f64 {
 }
 
 impl Line {
-    fn rises_by(&self, share: f64, seconds: f64) -> bool {
-        self.slope * seconds / HOUR >= (share * self.intercept).max(16.0)
+    /// Against its level when the window first saw it, so that the pod's age does not matter.
+    fn rises_by(&self, share: f64, life: &Record) -> bool {
+        let first_level = self.intercept + self.slope * life.value("first_age") / HOUR;
+        self.slope * length(life) / HOUR >= (share * first_level).max(16.0)
     }
 
     fn holds_in(&self, life: &Record, part: Part) -> bool {
@@ -68,18 +70,18 @@ impl Line {
 pub fn is_growing(life: &Record) -> bool {
     fit(life, Part::Whole).is_some_and(|line| {
         line.straightness >= NOISY_STRAIGHTNESS
-            && line.rises_by(0.15, length(life))
+            && line.rises_by(0.15, life)
             && line.holds_in(life, Part::SecondHalf)
     })
 }
 
 /// `lives` are the steady figures of one container's lives.
-pub fn find(lives: &[Record], killed_in_steady_state: bool) -> Option<Leak> {
+pub fn find<'a>(lives: &'a [Record<'a>], killed_in_steady_state: bool) -> Option<Leak> {
     let judged: Vec<&Record> = lives
         .iter()
         .filter(|life| length(life) >= SURVIVAL_SECONDS)
         .collect();
-    let climbs = |life: &&Record| {
+    let climbs = |life: &&'a Record<'a>| {
         // A cache flattens out; a leak keeps its pace.
         let line = fit(life, Part::Whole)
             .filter(|line| line.slope > 0.0 && line.holds_in(life, Part::SecondHalf))?;
@@ -87,11 +89,11 @@ pub fn find(lives: &[Record], killed_in_steady_state: bool) -> Option<Leak> {
         let is_noisy_leak = outlasts_cycles
             && line.straightness >= NOISY_STRAIGHTNESS
             && line.holds_in(life, Part::FirstHalf);
-        (line.straightness >= STRAIGHTNESS || is_noisy_leak).then(|| (length(life), line))
+        (line.straightness >= STRAIGHTNESS || is_noisy_leak).then_some((*life, line))
     };
-    let climbing: Vec<(f64, Line)> = judged.iter().filter_map(climbs).collect();
+    let climbing: Vec<(&Record, Line)> = judged.iter().filter_map(climbs).collect();
     let share = stats::ratio(
-        climbing.iter().map(|(seconds, _)| seconds).sum(),
+        climbing.iter().map(|(life, _)| length(life)).sum(),
         judged.iter().map(|life| length(life)).sum(),
     )?;
     // Without a kill to confirm it, a rise must outlast a heap filling up and outgrow a daily cycle.
@@ -100,8 +102,8 @@ pub fn find(lives: &[Record], killed_in_steady_state: bool) -> Option<Leak> {
     } else {
         (HOUR, 0.3)
     };
-    let is_large = |(seconds, line): &(f64, Line)| {
-        *seconds >= least_seconds && line.rises_by(least_rise, *seconds)
+    let is_large = |(life, line): &(&Record, Line)| {
+        length(life) >= least_seconds && line.rises_by(least_rise, life)
     };
     (share >= PREVALENCE && climbing.iter().any(is_large)).then_some(())?;
     Some(Leak {

@@ -1,18 +1,21 @@
 //! A shard's lives, grouped by the container that they are lives of.
 
+use super::frame::{attach, only};
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use polars::prelude::*;
 
 use crate::model::inventory::{Container, ExitReason, Life, Pod, Readiness, Workload};
-use crate::model::resources::{Resources, Role};
+use crate::model::resources::{Resource, Resources, Role};
 use crate::model::settings::{Settings, Sizing};
-use crate::model::shard::{Shard, YOUNG_SECONDS};
+use crate::model::shard::{LONGEST_BOOT_SECONDS, Shard, YOUNG_SECONDS};
 use crate::model::stats;
 
 /// A life that exits sooner than this died young. The kubelet resets its back-off at the same age.
 pub const SURVIVAL_SECONDS: f64 = 600.0;
+/// A sample this many times a limit or a node is bad data. Nodes may have been larger earlier in the window.
+const IMPOSSIBLE: f64 = 2.0;
 /// A shorter life shows no steady state.
 const SHORTEST_SETTLED_SECONDS: f64 = 120.0;
 
@@ -53,12 +56,33 @@ impl Run<'_> {
         (ready.end - start <= YOUNG_SECONDS).then_some((ready.start - start, ready.end - start))
     }
 
-    /// An age at which it was still not Ready, for a boot too long to be followed to its end.
+    /// Its age when it turned Ready, for a boot that outlasts the young period.
     pub fn long_unready(&self) -> Option<f64> {
         let Readiness::Within(ready) = self.life.readiness else {
             return None;
         };
-        Some(ready.start - self.life.start?).filter(|age| self.is_start && *age >= YOUNG_SECONDS)
+        let age = ready.start - self.life.start?;
+        (self.is_start && (YOUNG_SECONDS..=LONGEST_BOOT_SECONDS).contains(&age)).then_some(age)
+    }
+
+    /// What no true sample of this resource is above: far over every limit that it had, or over any node.
+    fn impossible(&self, resource: Resource, largest_node: Resources) -> f32 {
+        let limits = self
+            .container
+            .specs
+            .iter()
+            .map(|spec| spec.1[resource.limit()]);
+        // A CPU limit is not enforced everywhere.
+        let limit = limits
+            .collect::<Option<Vec<f64>>>()
+            .and_then(stats::max)
+            .filter(|_| resource == Resource::Memory);
+        let node = stats::max_known([
+            largest_node[resource.request()],
+            self.pod.node_size[resource.request()],
+        ]);
+        stats::min(limit.into_iter().chain(node))
+            .map_or(f32::MAX, |most| (IMPOSSIBLE * most) as f32)
     }
 
     pub fn spec_at_start(&self) -> Option<Resources> {
@@ -83,11 +107,31 @@ pub struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
+    /// A workload that was deleted and made again starts afresh.
     pub fn all(shard: &'a Shard, settings: &'a Settings) -> Vec<Self> {
+        Self::of_pods(shard, settings, |workload| {
+            workload
+                .created
+                .filter(|created| workload.pods.iter().any(|pod| pod.active.end >= *created))
+        })
+    }
+
+    /// With the pods of earlier workloads of the same name.
+    pub fn with_namesakes(shard: &'a Shard, settings: &'a Settings) -> Vec<Self> {
+        Self::of_pods(shard, settings, |_| None)
+    }
+
+    /// Leaves out the pods that ended before the time that `since` gives.
+    fn of_pods(
+        shard: &'a Shard,
+        settings: &'a Settings,
+        since: impl Fn(&Workload) -> Option<f64>,
+    ) -> Vec<Self> {
         let mut subjects = Vec::new();
         for (index, workload) in shard.workloads.iter().enumerate() {
             let mut by_name: BTreeMap<&str, Vec<(&Pod, &Container)>> = BTreeMap::new();
-            for pod in &workload.pods {
+            let since = since(workload).unwrap_or(f64::MIN);
+            for pod in workload.pods.iter().filter(|pod| pod.active.end >= since) {
                 pod.containers.iter().for_each(|container| {
                     by_name
                         .entry(&container.name)
@@ -122,13 +166,12 @@ impl<'a> Subject<'a> {
             }));
         }
         runs.sort_by(|a, b| a.life.began().total_cmp(&b.life.began()));
-        let rank = |(pod, container): &&(&Pod, &Container)| {
-            (!container.specs.is_empty(), pod.scheduled, pod.created)
-        };
+        let end = shard.window.end;
         let newest = *instances
             .iter()
-            .max_by(|a, b| rank(a).partial_cmp(&rank(b)).expect("times are finite"))
+            .max_by_key(|(pod, container)| (!container.specs.is_empty(), pod.rank(end)))
             .expect("a name comes from an instance");
+        let image = |life: &'a Life| life.image.as_deref();
         let is_replaced = |pod: &Pod| {
             pod.created > newest.0.created
                 && pod
@@ -148,10 +191,16 @@ impl<'a> Subject<'a> {
             workload: index,
             sizing,
             newest,
-            removed: workload.newest_pod().is_some_and(is_replaced)
+            removed: workload.newest_pod(end).is_some_and(is_replaced)
                 && !newest.0.is_active_at(shard.window.end),
             one_phase: newest.1.role == Role::Init || (in_job && newest.1.role == Role::App),
-            image: runs.iter().rev().find_map(|run| run.life.image.as_deref()),
+            image: newest
+                .1
+                .lives
+                .iter()
+                .rev()
+                .find_map(image)
+                .or_else(|| runs.iter().rev().find_map(|run| image(run.life))),
             settled_after: (1.5 * longest_death).clamp(SHORTEST_SETTLED_SECONDS, SURVIVAL_SECONDS),
             runs,
         }
@@ -178,12 +227,33 @@ impl<'a> Subject<'a> {
         })
     }
 
+    /// For each run, the id of the first life with its pod's name.
+    fn replicas(&self) -> Vec<u32> {
+        let mut first: BTreeMap<&str, u32> = BTreeMap::new();
+        self.runs
+            .iter()
+            .map(|run| *first.entry(&run.pod.name).or_insert(run.life.id))
+            .collect()
+    }
+
     pub fn has_steady_state(&self) -> bool {
         self.runs.iter().any(|run| self.has_settled(run))
     }
 
+    /// Whether it ran today's pod template. Where no ReplicaSet names that, its image and resources stand in.
     pub fn is_current_release(&self, run: &Run) -> bool {
-        run.life.image.as_deref() == self.image
+        let (pod, container) = self.newest;
+        let created_with = |container: &Container| container.specs.first().map(|spec| spec.1);
+        let has_template = match (&pod.revision, &run.pod.revision) {
+            (Some(current), Some(own)) => current == own,
+            _ => created_with(container) == created_with(run.container),
+        };
+        has_template
+            && run
+                .life
+                .image
+                .as_deref()
+                .is_none_or(|image| Some(image) == self.image)
     }
 
     /// In some pod that is still there, the latest lives died young and none since has settled.
@@ -235,7 +305,7 @@ pub fn life_count(subjects: &[Subject]) -> usize {
 }
 
 /// A row for each life, to join to its samples.
-pub fn frame(subjects: &[Subject]) -> Result<DataFrame> {
+fn frame(subjects: &[Subject], largest_node: Resources) -> Result<DataFrame> {
     let runs = || {
         subjects
             .iter()
@@ -246,8 +316,43 @@ pub fn frame(subjects: &[Subject]) -> Result<DataFrame> {
         "life" => runs().map(|(_, _, run)| run.life.id).collect::<Vec<_>>(),
         "container" => runs().map(|(index, _, _)| index as u32).collect::<Vec<_>>(),
         "start" => runs().map(|(_, _, run)| run.life.began()).collect::<Vec<_>>(),
+        "replica" => subjects.iter().flat_map(Subject::replicas).collect::<Vec<_>>(),
+        "one_phase" => runs().map(|(_, subject, _)| subject.one_phase).collect::<Vec<_>>(),
+        "most_cpu" => runs().map(|(_, _, run)| run.impossible(Resource::Cpu, largest_node)).collect::<Vec<_>>(),
+        "most_memory" => runs().map(|(_, _, run)| run.impossible(Resource::Memory, largest_node)).collect::<Vec<_>>(),
         "is_start" => runs().map(|(_, _, run)| run.is_start).collect::<Vec<_>>(),
         "settled" => runs().map(|(_, subject, run)| subject.has_settled(run)).collect::<Vec<_>>(),
         "current" => runs().map(|(_, subject, run)| subject.is_current_release(run)).collect::<Vec<_>>(),
     )?)
+}
+
+/// The rows of the subjects' lives, each with its life's columns and its age. Samples that cannot be true are
+/// dropped: impossible ones, and the zeros of a container whose cgroup is empty.
+pub fn aged(shard: &Shard, subjects: &[Subject]) -> Result<DataFrame> {
+    let lives = frame(subjects, shard.namespace.largest_node)?;
+    let bytes = |name: &str| {
+        only(
+            col(name),
+            col(name)
+                .gt(lit(0.0f32))
+                .and(col(name).lt(col("most_memory"))),
+        )
+        .alias(name)
+    };
+    let reads_zero = col("memory")
+        .eq(lit(0.0f32))
+        .and(col("cpu").fill_null(lit(0.0f32)).eq(lit(0.0f32)));
+    let cleaned = [
+        only(col("cpu"), col("cpu").lt(col("most_cpu"))).alias("cpu"),
+        bytes("memory"),
+        bytes("memory_max"),
+        bytes("high_water"),
+        bytes("rss"),
+        (col("time") - col("start")).alias("age"),
+    ];
+    let rows = attach(shard.rows.clone().lazy(), lives.lazy(), "life");
+    let rows = rows
+        .filter(reads_zero.fill_null(lit(false)).not())
+        .with_columns(cleaned);
+    Ok(rows.drop(cols(["most_cpu", "most_memory"])).collect()?)
 }

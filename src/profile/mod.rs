@@ -1,20 +1,25 @@
 //! The dataframe layer: from a shard's rows to each container's startup and steady profile.
 
 mod frame;
+mod later;
 mod leak;
 mod lives;
+mod memory;
 mod overlay;
 mod phases;
 mod settle;
 mod split;
+mod starts;
 mod summary;
 mod trace;
+mod trouble;
 pub mod usage;
 
+use crate::model::resources::Resources;
+use crate::model::stats;
 use anyhow::Result;
 use polars::prelude::*;
 
-use self::frame::attach;
 use self::lives::Subject;
 use self::overlay::Overlay;
 use self::phases::Phases;
@@ -29,13 +34,7 @@ use crate::model::shard::Shard;
 pub fn profile(shard: &Shard, settings: &Settings, traces: bool) -> Result<Vec<WorkloadProfile>> {
     let subjects = Subject::all(shard, settings);
     let life_count = lives::life_count(&subjects);
-    let aged = attach(
-        shard.rows.clone().lazy(),
-        lives::frame(&subjects)?.lazy(),
-        "life",
-    )
-    .with_column((col("time") - col("start")).alias("age"))
-    .collect()?;
+    let aged = lives::aged(shard, &subjects)?;
     let overlay = Overlay::new(&aged, subjects.len(), life_count)?;
     let splits: Vec<Split> = subjects
         .iter()
@@ -63,8 +62,12 @@ pub fn profile(shard: &Shard, settings: &Settings, traces: bool) -> Result<Vec<W
 
     let [startup, steady, whole] = [&phases.startup, &phases.steady, &phases.whole]
         .map(|table| table.indexed("life", life_count));
-    let [cpu, memory] =
-        [&phases.cpu, &phases.memory].map(|table| table.indexed("container", subjects.len()));
+    let [cpu, memory, resident] = [&phases.cpu, &phases.memory, &phases.resident]
+        .map(|table| table.indexed("container", subjects.len()));
+    let replicas = phases
+        .replicas
+        .each_ref()
+        .map(|table| table.indexed("replica", life_count));
     let mut profiles = Vec::new();
     for (index, (subject, split)) in subjects.iter().zip(&splits).enumerate() {
         let lives = subject
@@ -79,6 +82,7 @@ pub fn profile(shard: &Shard, settings: &Settings, traces: bool) -> Result<Vec<W
                 startup: startup[run.id()],
                 steady: steady[run.id()],
                 whole: whole[run.id()],
+                replica: replicas.each_ref().map(|table| table[run.id()]),
             });
         let summary = Summary {
             subject,
@@ -86,6 +90,7 @@ pub fn profile(shard: &Shard, settings: &Settings, traces: bool) -> Result<Vec<W
             lives: lives.collect(),
             cpu: cpu[index],
             memory: memory[index],
+            resident: resident[index],
             end: shard.window.end,
         };
         profiles.push(summary.profile());
@@ -108,11 +113,8 @@ pub fn profile(shard: &Shard, settings: &Settings, traces: bool) -> Result<Vec<W
 }
 
 fn workload_profile(workload: &Workload, containers: Vec<Profile>, end: f64) -> WorkloadProfile {
-    let replicas = workload
-        .pods
-        .iter()
-        .filter(|pod| pod.is_active_at(end))
-        .count() as u32;
+    let running = || workload.pods.iter().filter(|pod| pod.is_active_at(end));
+    let replicas = running().count() as u32;
     let default_surge = if workload.owner.kind.surges() {
         replicas.div_ceil(4)
     } else {
@@ -124,6 +126,10 @@ fn workload_profile(workload: &Workload, containers: Vec<Profile>, end: f64) -> 
         replicas,
         max_surge: workload.max_surge.unwrap_or(default_surge),
         hpa_targets: workload.hpa_targets.clone(),
+        stuck: workload.stuck,
+        smallest_node: Resources::from_fn(|field| {
+            stats::min(running().filter_map(|pod| pod.node_size[field]))
+        }),
         usage: Default::default(),
         containers,
     }

@@ -4,7 +4,8 @@ use anyhow::Result;
 use polars::prelude::*;
 
 use super::frame::{Record, Table, attach, bucket, only, wide};
-use super::settle::Stretch;
+use super::later::{self, Range};
+use super::settle::{End, LONGEST_PAUSE_SECONDS, Stretch};
 use crate::model::quantity::MI;
 use crate::model::shard::YOUNG_SECONDS;
 
@@ -16,6 +17,9 @@ const SPIKE_RATIO: f64 = 1.15;
 const LOADING_PER_MINUTE: f64 = 0.08;
 const MEMORY_NOISE_BYTES: f64 = 16.0 * MI;
 
+/// With this many starts, wandering usage cancels out in their median.
+const ENOUGH_STARTS: f64 = 3.0;
+
 pub struct Overlay {
     /// By container: the median of its starts at each age.
     pub typical: Vec<Vec<Stretch>>,
@@ -23,6 +27,10 @@ pub struct Overlay {
     pub starts: Vec<usize>,
     /// By container: the largest excess after the young period.
     pub late_excess: Vec<f64>,
+    /// By container: its starts are few, and their first minutes look like its later life.
+    pub wanders: Vec<bool>,
+    /// By life: see [`later::long_boots`].
+    pub long_boots: Vec<Option<Option<End>>>,
     /// By life: its own samples. Empty unless it was sampled from its start.
     pub own: Vec<Vec<Stretch>>,
     /// By life: the cores that it settles at.
@@ -82,12 +90,19 @@ impl Overlay {
             .filter(col("trusted"))
             .group_by(["container"])
             .agg([col("baseline").median(), len().alias("starts")]);
-        let late = aged
+        let early = rows
             .clone()
-            .lazy()
-            .filter(col("age").gt(lit(YOUNG_SECONDS)))
+            .filter(col("from").lt(lit(LONGEST_PAUSE_SECONDS)))
             .group_by(["container"])
-            .agg([wide("cpu").max()]);
+            .agg([
+                col("cpu").max(),
+                col("memory").min().alias("memory_low"),
+                col("memory").max().alias("memory_high"),
+            ]);
+        let (early, late) = (
+            Table::collect(early)?,
+            later::by_container(aged, containers)?,
+        );
 
         let stretches = |table: Table, key, count| {
             table
@@ -96,17 +111,23 @@ impl Overlay {
                 .map(|group| group.iter().map(stretch).collect())
                 .collect()
         };
-        let (trusted, late, levels) = (
-            Table::collect(trusted)?,
-            Table::collect(late)?,
-            Table::collect(levels)?,
-        );
+        let (trusted, levels) = (Table::collect(trusted)?, Table::collect(levels)?);
         let trusted = trusted.indexed("container", containers);
-        let late_excess = |(level, late): (&Option<Record>, Option<Record>)| {
+        let late_excess = |(level, late): (&Option<Record>, &later::Later)| {
             let baseline = level.and_then(|level| level.get("baseline"))?;
-            Some((late?.get("cpu")? - baseline) / (baseline + IDLE_CORES))
+            Some((late.cpu_peak? - baseline) / (baseline + IDLE_CORES))
+        };
+        let early = early.indexed("container", containers);
+        let wanders = |container: usize| {
+            let starts = trusted[container].map_or(0.0, |level| level.value("starts"));
+            starts < ENOUGH_STARTS
+                && early[container]
+                    .zip(late[container].range)
+                    .is_some_and(|(early, range)| !stands_out(early, range))
         };
         Ok(Self {
+            wanders: (0..containers).map(wanders).collect(),
+            long_boots: later::long_boots(aged, lives)?,
             typical: stretches(Table::collect(typical)?, "container", containers),
             starts: trusted
                 .iter()
@@ -114,7 +135,7 @@ impl Overlay {
                 .collect(),
             late_excess: trusted
                 .iter()
-                .zip(late.indexed("container", containers))
+                .zip(&late)
                 .map(|pair| late_excess(pair).unwrap_or(0.0))
                 .collect(),
             own: stretches(
@@ -196,6 +217,15 @@ fn memory_is_unsettled() -> Expr {
         ))
         .and(next_growth.gt(col("usual_growth").fill_null(lit(0.0)) * lit(2.0)));
     spike.or(loading).fill_null(lit(false))
+}
+
+/// Whether a container's first minutes leave the range that it wanders in later.
+fn stands_out(early: Record, later: Range) -> bool {
+    early.value("cpu") > SPIKE_RATIO * later.cpu_high
+        || early.value("memory_high") > SPIKE_RATIO * later.memory_high + MEMORY_NOISE_BYTES
+        || early
+            .get("memory_low")
+            .is_some_and(|low| SPIKE_RATIO * low + MEMORY_NOISE_BYTES < later.memory_low)
 }
 
 fn stretch(record: &Record) -> Stretch {

@@ -1,7 +1,7 @@
 //! Where startup ends: first on the overlay of all starts, then in each start.
 
 /// A burst that begins this long after the last is not part of the boot.
-const LONGEST_PAUSE_SECONDS: f64 = 300.0;
+pub const LONGEST_PAUSE_SECONDS: f64 = 300.0;
 /// A later burst of this share of its height makes a burst a recurring one.
 const RECURRENCE: f64 = 0.6;
 /// A later burst under this share of the boot, in both height and work, is not worth waiting for.

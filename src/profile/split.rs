@@ -41,6 +41,13 @@ impl Split {
             typical_unready,
             settle::peak(first_stretches),
         );
+        let judged = || {
+            subject
+                .runs
+                .iter()
+                .filter_map(|run| overlay.long_boots[run.id()])
+        };
+        let boots_are_long = 2 * judged().flatten().count() > judged().count();
         let end = |run: &Run| {
             let own = &overlay.own[run.id()];
             if let Some(seconds) = subject.sizing.startup {
@@ -50,16 +57,35 @@ impl Split {
                     .map_or(seconds, |stretch| stretch.to);
                 return (!own.is_empty() && run.lifetime() > cut).then_some(End { seconds, cut });
             }
+            let by_readiness = run.long_unready().map(|age| End {
+                seconds: age,
+                cut: age,
+            });
+            let by_usage = overlay.long_boots[run.id()]
+                .flatten()
+                .filter(|_| boots_are_long);
+            if by_readiness.is_some() || boots_are_long {
+                let later = |a: End, b: End| if a.cut >= b.cut { a } else { b };
+                return by_readiness
+                    .into_iter()
+                    .chain(by_usage)
+                    .reduce(later)
+                    .filter(|_| !own.is_empty());
+            }
+            // Up to Ready it is booting for sure; what follows may only be the day's load.
+            if overlay.wanders[index] && !run.never_came_up() {
+                let ready = unready(run).unwrap_or(0.0);
+                let booting = own.iter().position(|stretch| stretch.to >= ready)?;
+                return boot
+                    .end(&own[..=booting], ready)
+                    .filter(|_| own.len() > booting + 1);
+            }
             let outlived = |end: &End| {
                 own.last()
                     .is_some_and(|last| last.to > end.cut.max(boot.settled_by))
             };
-            boot.end(own, unready(run).unwrap_or(0.0)).filter(|end| {
-                overlay.starts[index] > 0
-                    && !run.never_came_up()
-                    && run.long_unready().is_none()
-                    && outlived(end)
-            })
+            boot.end(own, unready(run).unwrap_or(0.0))
+                .filter(|end| overlay.starts[index] > 0 && !run.never_came_up() && outlived(end))
         };
         let ends: Vec<Option<End>> = subject.runs.iter().map(end).collect();
         let slowest =

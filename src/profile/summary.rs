@@ -1,18 +1,19 @@
 //! From the figures of each life to the profile of a container.
 
 use super::frame::Record;
-use super::leak;
-use super::lives::{Run, SURVIVAL_SECONDS, Subject};
+use super::lives::{Run, Subject};
+use super::memory::unkilled_peak;
 use super::settle::End;
 use super::split::Split;
-use crate::model::inventory::{ExitReason, Readiness};
+use super::starts::releases;
+
 use crate::model::profile::*;
 use crate::model::stats::{self, rounded};
 use crate::model::time::DAY;
 
 /// A release differs from the pool beyond the noise when its p95 is off by these factors.
-const CPU_NOISE: f64 = 1.25;
-const MEMORY_NOISE: f64 = 1.1;
+pub const CPU_NOISE: f64 = 1.25;
+pub const MEMORY_NOISE: f64 = 1.1;
 
 /// What polars computed for one life.
 #[derive(Clone, Copy)]
@@ -25,6 +26,8 @@ pub struct Figures<'a> {
     pub startup: Option<Record<'a>>,
     pub steady: Option<Record<'a>>,
     pub whole: Option<Record<'a>>,
+    /// For the first life of each pod: the pod's p95 of CPU, and of memory.
+    pub replica: [Option<Record<'a>>; 2],
 }
 
 pub struct Summary<'a> {
@@ -33,14 +36,15 @@ pub struct Summary<'a> {
     pub lives: Vec<Figures<'a>>,
     pub cpu: Option<Record<'a>>,
     pub memory: Option<Record<'a>>,
+    pub resident: Option<Record<'a>>,
     pub end: f64,
 }
 
-fn sum<'a>(records: impl IntoIterator<Item = Record<'a>>, name: &str) -> f64 {
+pub fn sum<'a>(records: impl IntoIterator<Item = Record<'a>>, name: &str) -> f64 {
     records.into_iter().map(|record| record.value(name)).sum()
 }
 
-fn max<'a>(records: impl IntoIterator<Item = Record<'a>>, name: &str) -> Option<f64> {
+pub fn max<'a>(records: impl IntoIterator<Item = Record<'a>>, name: &str) -> Option<f64> {
     stats::max_known(records.into_iter().map(|record| record.get(name)))
 }
 
@@ -67,37 +71,17 @@ impl<'a> Summary<'a> {
         };
         let pooled: Vec<&Start> = starts
             .iter()
-            .filter(|start| {
-                basis != Basis::LighterCurrentRelease || start.image.as_deref() == subject.image
-            })
+            .filter(|start| basis != Basis::LighterCurrentRelease || start.is_current)
             .collect();
         let memory = self.memory_evidence();
         let steady = self.steady(basis).map(|steady| Steady {
             oom_kills: count(Phase::Steady),
             ..steady
         });
-        let steady_lives: Vec<Record> = self.steady_records().collect();
         let of_release: Vec<Record> = self
             .current_release()
             .filter_map(|life| life.steady)
             .collect();
-        let was_killed = kills
-            .iter()
-            .any(|kill| kill.phase == Phase::Steady && !kill.child);
-        // A few hours of a release are no leak while earlier ones reached as high, as they do in a daily cycle.
-        let earlier = self
-            .lives
-            .iter()
-            .filter(|life| !subject.is_current_release(life.run))
-            .filter_map(|life| life.steady);
-        let is_higher = max(of_release.iter().copied(), "memory_max")
-            > max(earlier, "memory_max").map(|peak| MEMORY_NOISE * peak);
-        let of_this_release = || leak::find(&of_release, was_killed).filter(|_| is_higher);
-        // Where RSS shows that most of the working set is page cache, its growth is no leak.
-        let is_cache = memory
-            .cache
-            .zip(memory.rss_max)
-            .is_some_and(|(cache, rss)| cache > rss / 2.0);
         Profile {
             name: container.name.clone(),
             role: container.role,
@@ -122,11 +106,18 @@ impl<'a> Summary<'a> {
                 .iter()
                 .any(|life| life.run.container.killed_earlier),
             doubt: self.doubt(),
-            new_release_seconds: (of_release.len() < steady_lives.len())
+            new_release_seconds: (of_release.len() < self.steady_records().count())
                 .then(|| span(of_release.iter().copied())),
-            leak: leak::find(&steady_lives, was_killed)
-                .or_else(of_this_release)
-                .filter(|_| !is_cache),
+            exits: self.exits(),
+            evictions: self.evictions(),
+            probes: container.probes,
+            runtime: container.runtime,
+            replicas: self.replicas(),
+            run_cpu_p95: self
+                .cpu
+                .and_then(|cpu| cpu.get("p95"))
+                .filter(|_| subject.one_phase),
+            leak: self.leak(&kills, &memory),
             kills,
             memory,
             jvm: self.jvm(),
@@ -143,140 +134,37 @@ impl<'a> Summary<'a> {
         }
     }
 
-    fn current_release(&self) -> impl Iterator<Item = &Figures<'a>> + Clone {
+    fn replicas(&self) -> Vec<Replica> {
+        let pods = self.lives.iter().map(|life| life.run.pod);
+        let running: std::collections::HashSet<&String> = pods
+            .filter(|pod| pod.is_active_at(self.end))
+            .map(|pod| &pod.name)
+            .collect();
+        let replica = |life: &Figures| {
+            let p95 = life
+                .replica
+                .map(|record| record.filter(|own| own.value("seconds") >= DAY)?.get("p95"));
+            (p95 != [None; 2] && !self.subject.one_phase).then(|| Replica {
+                pod: life.run.pod.name.clone(),
+                is_running: running.contains(&life.run.pod.name),
+                p95,
+            })
+        };
+        self.lives.iter().filter_map(replica).collect()
+    }
+
+    pub fn current_release(&self) -> impl Iterator<Item = &Figures<'a>> + Clone {
         self.lives
             .iter()
             .filter(|life| self.subject.is_current_release(life.run))
     }
 
-    fn doubt(&self) -> Option<Doubt> {
-        let current = self.current_release();
-        let is_stuck = |life: &Figures| life.run.life.readiness == Readiness::Never;
-        if self.subject.is_crash_looping(self.end) {
-            Some(Doubt::CrashLoop)
-        } else if self.steady_records().next().is_none() {
-            None
-        } else if current.clone().all(is_stuck)
-            && current
-                .clone()
-                .any(|life| life.run.lifetime() >= SURVIVAL_SECONDS)
-        {
-            Some(Doubt::NeverReady)
-        } else {
-            current
-                .clone()
-                .all(|life| life.steady.is_none())
-                .then_some(Doubt::NewRelease)
-        }
-    }
-
-    fn startup_records(&self) -> impl Iterator<Item = Record<'a>> + Clone {
+    pub fn startup_records(&self) -> impl Iterator<Item = Record<'a>> + Clone {
         self.lives.iter().filter_map(|life| life.startup)
     }
 
-    fn steady_records(&self) -> impl Iterator<Item = Record<'a>> + Clone {
+    pub fn steady_records(&self) -> impl Iterator<Item = Record<'a>> + Clone {
         self.lives.iter().filter_map(|life| life.steady)
-    }
-
-    fn start(&self, life: &Figures) -> Start {
-        let Figures {
-            run, end, startup, ..
-        } = *life;
-        let get = |name| startup.and_then(|record| record.get(name));
-        let sampled = get("age").filter(|_| life.anchored);
-        let exit = run.life.exit.map(|exit| exit.reason);
-        // The last row of the boot runs on into steady state.
-        let overrun = end.map_or(0.0, |end| {
-            life.baseline * (sampled.unwrap_or(0.0) - end.seconds).max(0.0)
-        });
-        let cpu_seconds = get("cpu_peak")
-            .and(sampled)
-            .and(get("cpu_seconds"))
-            .map(|total| (total - overrun).max(0.0));
-        let whole_life = (end.is_none() && (exit.is_some() || self.subject.one_phase)).then(|| {
-            sampled
-                .filter(|_| self.subject.one_phase)
-                .unwrap_or(run.lifetime())
-        });
-        Start {
-            time: run.life.began(),
-            estimated: run.life.start_estimated,
-            pod: run.pod.name.clone(),
-            node: run.pod.node.clone(),
-            image: run.life.image.clone(),
-            cpu_limit_cores: run.spec_at_start().and_then(|spec| spec.cpu_limit_cores),
-            finished: end.is_some()
-                || (self.subject.one_phase
-                    && sampled.is_some()
-                    && exit.is_none_or(|exit| exit == ExitReason::Completed)),
-            seconds: end
-                .map(|end| end.seconds)
-                .or(whole_life.filter(|seconds| *seconds > 0.0))
-                .map(|seconds| rounded(seconds, 1)),
-            ready_seconds: run
-                .ready_ages()
-                .filter(|_| !self.subject.one_phase)
-                .map(|(after, by)| rounded((after + by) / 2.0, 1)),
-            cpu_seconds: cpu_seconds.map(|total| rounded(total, 2)),
-            cpu_peak_cores: get("cpu_peak").map(|cores| rounded(cores, 4)),
-            memory_peak_bytes: stats::max_known([get("memory_max"), get("high_water")]),
-            throttled_ratio: startup
-                .and_then(|record| record.ratio("throttled", "periods"))
-                .map(|ratio| rounded(ratio.min(1.0), 3)),
-            cpu_pressure_ratio: end
-                .zip(startup)
-                .filter(|(_, record)| record.value("pressure_known") > 0.0)
-                .and_then(|(end, record)| stats::ratio(record.value("pressure"), end.seconds))
-                .map(|ratio| rounded(ratio.min(1.0), 3)),
-            exit,
-        }
-    }
-
-    fn startup(&self, starts: &[&Start]) -> Option<Startup> {
-        if starts.is_empty() {
-            return None;
-        }
-        // Each filter applies only if some start passes it. Boots under another CPU limit ran at another speed.
-        let limit = self
-            .subject
-            .newest
-            .1
-            .specs
-            .first()
-            .and_then(|spec| spec.1.cpu_limit_cores);
-        let mut typical = starts.to_vec();
-        narrow(&mut typical, |start| start.finished);
-        narrow(&mut typical, |start| start.cpu_limit_cores == limit);
-        let work =
-            |starts: &[&Start]| stats::median(starts.iter().filter_map(|start| start.cpu_seconds));
-        let mut latest = typical.clone();
-        narrow(&mut latest, |start| {
-            start.image.as_deref() == self.subject.image
-        });
-        if work(&latest)
-            .zip(work(&typical))
-            .is_some_and(|(latest, all)| latest > CPU_NOISE * all + 1.0)
-        {
-            typical = latest;
-        }
-        let median = |value: fn(&Start) -> Option<f64>, decimals| {
-            stats::median(typical.iter().filter_map(|start| value(start)))
-                .map(|value| rounded(value, decimals))
-        };
-        Some(Startup {
-            seconds: median(|start| start.seconds, 1),
-            slowest_seconds: stats::max_known(typical.iter().map(|start| start.seconds)),
-            ready_seconds: median(|start| start.ready_seconds, 1),
-            slowest_ready_seconds: stats::max_known(
-                typical.iter().map(|start| start.ready_seconds),
-            ),
-            cpu_seconds: median(|start| start.cpu_seconds, 2),
-            cpu_peak_cores: stats::max_known(starts.iter().map(|start| start.cpu_peak_cores)),
-            memory_peak_bytes: stats::max_known(starts.iter().map(|start| start.memory_peak_bytes)),
-            throttled_ratio: median(|start| start.throttled_ratio, 3),
-            cpu_pressure_ratio: median(|start| start.cpu_pressure_ratio, 3),
-            oom_kills: None,
-        })
     }
 
     fn basis(&self) -> Basis {
@@ -333,19 +221,27 @@ impl<'a> Summary<'a> {
             .iter()
             .filter(limit_at_end)
             .filter_map(|life| life.steady);
+        let left = self.left_in_pod();
+        let in_pod = |bytes: Option<f64>| Some(bytes? + left);
         Some(Steady {
             seconds: sum(records.clone(), "seconds").round(),
+            measured_seconds: Some(
+                sum(records.clone(), "w")
+                    .min(sum(records.clone(), "cpu_known"))
+                    .round(),
+            ),
             span_seconds: span(records.clone()).round(),
             cpu_p95_cores,
             cpu_peak_cores: stats::max_known([
                 figure(self.cpu, "peak").map(|cores| rounded(cores, 5)),
                 cpu_p95_cores,
             ]),
-            memory_p95_bytes: figure(self.memory, "p95"),
-            memory_max_bytes: stats::max_known([
+            memory_median_bytes: in_pod(figure(self.memory, "median")),
+            memory_p95_bytes: in_pod(figure(self.memory, "p95")),
+            memory_max_bytes: in_pod(stats::max_known([
                 max(records, "memory_max"),
                 figure(self.memory, "p95"),
-            ]),
+            ])),
             throttled_ratio: stats::ratio(
                 sum(limited.clone(), "throttled"),
                 sum(limited, "periods"),
@@ -353,83 +249,6 @@ impl<'a> Summary<'a> {
             .map(|ratio| rounded(ratio.min(1.0), 3)),
             oom_kills: None,
         })
-    }
-
-    fn kills(&self) -> Vec<Kill> {
-        let mut kills = Vec::new();
-        for Figures { run, .. } in &self.lives {
-            let kill = |time: f64, child| Kill {
-                time: time.round(),
-                age_seconds: run.life.start.map(|start| (time - start).max(0.0).round()),
-                phase: self.split.phase(run, time),
-                memory_limit_bytes: run
-                    .container
-                    .spec_at(time)
-                    .and_then(|spec| spec.memory_limit_bytes),
-                child,
-            };
-            let fatal = run
-                .life
-                .exit
-                .filter(|exit| exit.reason == ExitReason::OomKilled)
-                .map(|exit| exit.time);
-            // The kernel's counter can catch the fatal kill just before the series ends.
-            let survived = run
-                .life
-                .child_kills
-                .iter()
-                .filter(|time| fatal.is_none_or(|fatal| fatal - **time > 30.0));
-            kills.extend(
-                survived
-                    .map(|time| kill(*time, true))
-                    .chain(fatal.map(|time| kill(time, false))),
-            );
-        }
-        kills.sort_by(|a, b| a.time.total_cmp(&b.time));
-        kills
-    }
-
-    fn memory_evidence(&self) -> MemoryEvidence {
-        let whole = || self.lives.iter().filter_map(|life| life.whole);
-        let is_marked = |life: &&Figures| {
-            let read_at_end = life.whole.is_some_and(|whole| {
-                whole
-                    .get("marked")
-                    .is_some_and(|marked| marked >= whole.value("time") - 120.0)
-            });
-            read_at_end && life.steady.is_some()
-        };
-        let marked = sum(
-            self.lives
-                .iter()
-                .filter(is_marked)
-                .filter_map(|life| life.whole),
-            "seconds",
-        );
-        let settled = sum(
-            self.lives
-                .iter()
-                .filter(|life| life.steady.is_some())
-                .filter_map(|life| life.whole),
-            "seconds",
-        );
-        let latest = self.lives.iter().rev().find(|life| life.steady.is_some());
-        let peak = max(self.steady_records(), "memory_max").unwrap_or(0.0);
-        let running = self
-            .lives
-            .iter()
-            .filter(|life| life.run.pod.is_active_at(self.end) && life.run.life.exit.is_none());
-        MemoryEvidence {
-            still_growing: running
-                .filter_map(|life| life.steady)
-                .any(|life| life.value("memory_max") >= peak && leak::is_growing(&life)),
-            startup_max: max(self.startup_records(), "memory_max"),
-            high_water: max(whole(), "high_water"),
-            high_water_complete: marked >= 0.9 * settled
-                && latest.is_some_and(|life| is_marked(&life)),
-            cache: max(whole(), "cache"),
-            rss_max: max(whole(), "rss"),
-        }
     }
 
     fn jvm(&self) -> Option<Jvm> {
@@ -458,64 +277,9 @@ impl<'a> Summary<'a> {
     }
 }
 
-fn unkilled_peak(life: &Figures) -> Option<LifePeak> {
-    let was_killed = life
-        .run
-        .life
-        .exit
-        .is_some_and(|exit| exit.reason == ExitReason::OomKilled)
-        || !life.run.life.child_kills.is_empty();
-    let sampled =
-        max(life.startup.into_iter().chain(life.steady), "memory_max").filter(|_| !was_killed)?;
-    // The mark of a life that began earlier may be from before the window.
-    Some(LifePeak {
-        sampled,
-        high_water: life
-            .whole
-            .filter(|_| life.run.is_start)
-            .and_then(|whole| whole.get("high_water")),
-    })
-}
-
-fn narrow(starts: &mut Vec<&Start>, wanted: impl Fn(&Start) -> bool) {
-    if starts.iter().any(|start| wanted(start)) {
-        starts.retain(|start| wanted(start));
-    }
-}
-
 fn span<'a>(steady: impl Iterator<Item = Record<'a>> + Clone) -> f64 {
     let first = stats::min(steady.clone().map(|record| record.value("first")));
     max(steady, "last")
         .zip(first)
         .map_or(0.0, |(last, first)| last - first)
-}
-
-/// In the order in which they were first started.
-fn releases(starts: &[Start]) -> Vec<Release> {
-    let mut by_image: indexmap::IndexMap<&str, Vec<&Start>> = indexmap::IndexMap::new();
-    for start in starts {
-        if let Some(image) = &start.image {
-            by_image.entry(image).or_default().push(start);
-        }
-    }
-    let release = |(image, starts): (&str, Vec<&Start>)| {
-        let median = |value: fn(&Start) -> Option<f64>| {
-            stats::median(
-                starts
-                    .iter()
-                    .filter(|start| start.finished)
-                    .filter_map(|start| value(start)),
-            )
-            .map(|value| rounded(value, 2))
-        };
-        Release {
-            image: image.to_owned(),
-            first_start: starts[0].time,
-            starts: starts.len(),
-            seconds: median(|start| start.seconds),
-            cpu_seconds: median(|start| start.cpu_seconds),
-            memory_peak_bytes: stats::max_known(starts.iter().map(|start| start.memory_peak_bytes)),
-        }
-    };
-    by_image.into_iter().map(release).collect()
 }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use polars::prelude::*;
 use std::collections::HashMap;
 
-use super::frame::{Table, attach, bucket, integral, seconds_of, wide};
+use super::frame::{Table, bucket, integral, seconds_of, wide};
 use super::lives::{self, Subject};
 use crate::model::inventory::Pod;
 use crate::model::resources::{Resource, pod_total};
@@ -19,7 +19,7 @@ const COVERAGE_PARTS: usize = u128::BITS as usize;
 /// By workload.
 pub fn usage(shard: &Shard) -> Result<Vec<Usage>> {
     let settings = Settings::default();
-    let subjects = Subject::all(shard, &settings);
+    let subjects = Subject::with_namesakes(shard, &settings);
     let young = || {
         col("age")
             .lt_eq(lit(YOUNG_AGE_SECONDS))
@@ -32,12 +32,7 @@ pub fn usage(shard: &Shard) -> Result<Vec<Usage>> {
             lit(shard.window.seconds() / COVERAGE_PARTS as f64),
         )
     };
-    let aged = attach(
-        shard.rows.clone().lazy(),
-        lives::frame(&subjects)?.lazy(),
-        "life",
-    )
-    .with_column((col("time") - col("start")).alias("age"));
+    let aged = lives::aged(shard, &subjects)?.lazy();
     let sums = [
         integral("cpu").alias("cpu"),
         seconds_of("cpu").alias("cpu_seconds"),

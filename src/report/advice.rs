@@ -6,6 +6,7 @@ use crate::model::advice::{Advice, Analysis, Confidence, request_totals};
 use crate::model::finding::{Severity, count, word};
 use crate::model::inventory::Status;
 use crate::model::resources::{Field, Resource};
+use crate::model::stats::rounded;
 use crate::model::time::readable_duration;
 
 /// In the order that people read them.
@@ -27,6 +28,36 @@ pub fn change(field: Field, from: Option<f64>, to: Option<f64>) -> String {
 
 pub fn advised_change(advice: &Advice, field: Field) -> String {
     change(field, advice.current[field], advice.outcome()[field])
+}
+
+/// What goes with the advised CPU request: the probe that it needs, and the request that two phases would allow.
+pub fn request_notes(advice: &Advice) -> Vec<String> {
+    let probe = advice
+        .probe_to_check()
+        .map(|seconds| format!("probe {seconds}s"));
+    let size = advice.two_phase.filter(|size| size.freed_cpu_cores > 0.0);
+    let steady = size.map(|size| {
+        format!(
+            "2-phase {}",
+            Resource::Cpu.readable(size.steady_cpu_request_cores)
+        )
+    });
+    probe.into_iter().chain(steady).collect()
+}
+
+/// What those notes mean, and what two phases would free in all.
+pub fn legend<'a>(containers: impl Iterator<Item = &'a Advice> + Clone) -> Vec<String> {
+    let probes = containers.clone().any(|advice| advice.probe_to_check().is_some()).then(|| {
+        "probe: with that request a boot is slower on a busy node, and a startup probe must allow this long. patch sets both.".to_owned()
+    });
+    let freed: f64 = containers
+        .filter_map(|advice| advice.two_phase)
+        .map(|size| size.freed_cpu_cores)
+        .sum();
+    let two_phases = (freed > 0.0).then(|| {
+        format!("2-phase: the request once the boot is over. Two phases would free {} more: patch --two-phase controller.", Resource::Cpu.readable_total(rounded(freed, 3)))
+    });
+    probes.into_iter().chain(two_phases).collect()
 }
 
 /// What calls for attention: findings above info, and why there are no pods or no advice.
@@ -77,7 +108,11 @@ impl Output for Analysis {
             [
                 advice.path(),
                 boot,
-                cpu_request,
+                cpu_request
+                    + &request_notes(advice)
+                        .iter()
+                        .map(|note| format!("\n{note}"))
+                        .collect::<String>(),
                 cpu_limit,
                 memory_request,
                 memory_limit,
@@ -109,13 +144,14 @@ impl Output for Analysis {
             .iter()
             .filter(|advice| advice.confidence == Confidence::Low)
             .count();
-        document.list([
+        let totals = [
             format!("Total requests of running pods: CPU {cpu}, memory {memory}."),
             format!(
                 "{}{window}; {low} with low confidence.",
                 count(self.containers.len(), "container")
             ),
-        ]);
+        ];
+        document.list(totals.into_iter().chain(legend(self.containers.iter())));
         document
             .text("For the evidence and the arithmetic, run: bootfit explain NAMESPACE/WORKLOAD");
         document
@@ -128,7 +164,8 @@ impl Output for Analysis {
             steady.cpu_p95_cores steady.memory_p95_bytes steady.memory_max_bytes steady.throttled_ratio steady.oom_kills \
             current.cpu_request_cores current.cpu_limit_cores current.memory_request_bytes current.memory_limit_bytes \
             recommended.cpu_request_cores recommended.cpu_limit_cores recommended.memory_request_bytes \
-            recommended.memory_limit_bytes findings.id";
+            recommended.memory_limit_bytes findings.id \
+            least_memory_limit_bytes busy_boot_seconds startup_probe_seconds two_phase.steady_cpu_request_cores";
         Records::of(&self.containers, columns)
     }
 }

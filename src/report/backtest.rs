@@ -47,6 +47,16 @@ impl Output for Backtest {
                 score.oom_kills.to_string(),
                 score.oom_kills_at_most.to_string(),
                 throttled(score),
+                score
+                    .boots_past_budget
+                    .map_or("no start".to_owned(), |boots| boots.to_string()),
+                super::or_dash(
+                    crate::model::stats::ratio(
+                        score.hours_above_cpu_request,
+                        score.container_hours,
+                    ),
+                    super::percent,
+                ),
                 hours(score.cpu_request_core_hours),
                 hours(score.memory_request_gib_hours),
             ]
@@ -57,7 +67,9 @@ impl Output for Backtest {
                 "Advised",
                 "OOM kills",
                 "At most",
-                "Throttled starts",
+                "Throttled",
+                "Late boots",
+                "Over CPU",
                 "Core-hours",
                 "GiB-hours",
             ],
@@ -132,7 +144,7 @@ impl Output for Backtest {
         });
         Records::of(
             &totals.chain(each).collect::<Vec<_>>(),
-            "cluster namespace kind workload name oom_kills oom_kills_at_most throttled_starts cpu_request_core_hours memory_request_gib_hours",
+            "cluster namespace kind workload name oom_kills oom_kills_at_most throttled_starts cpu_request_core_hours memory_request_gib_hours boots_past_budget hours_above_cpu_request container_hours",
         )
     }
 }

@@ -1,5 +1,6 @@
 //! One workload in full: every start, the evidence and the arithmetic.
 
+use crate::model::runtime::Runtime;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -125,6 +126,17 @@ pub fn arithmetic(advice: &Advice) -> Document {
         Basis::LighterCurrentRelease => document
             .text("The current release has been lighter for a week, so earlier ones are left out."),
     }
+    let boot = advice.busy_boot_seconds.zip(advice.startup_probe_seconds).map(|(boot, probe)| {
+    format!("On a busy node the boot gets only its request and takes {}, so a startup probe must allow {}.", duration(boot), duration(probe))
+});
+    let least = advice.least_memory_limit_bytes.map(|least| {
+        format!(
+            "The least memory limit is {}, for {}.",
+            memory(least),
+            Runtime::title(advice.runtime)
+        )
+    });
+    document.list(boot.into_iter().chain(least));
     if let Some(size) = advice.two_phase {
         document.text(format!(
             "Two phases: boot with requests of {} and {} for {}, then shrink. Against holding those all day, that saves {} and {}.{}",
@@ -133,7 +145,10 @@ pub fn arithmetic(advice: &Advice) -> Document {
             if size.awaiting_quota { " It fits the quota once the namespace's reductions have rolled out." } else { "" }
         ));
     }
-    document.code("yaml", advised.to_yaml());
+    let probe = advice.probe_to_check().map_or_default(|seconds| {
+    format!("# With these values, a startupProbe must allow {seconds}s: periodSeconds 10, failureThreshold {}.\n", (seconds / 10.0).ceil() + 1.0)
+});
+    document.code("yaml", advised.to_yaml() + &probe);
     document
 }
 

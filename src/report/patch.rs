@@ -1,5 +1,6 @@
 //! What `patch` changes, for a terminal or a pull request.
 
+use crate::model::time::readable_duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -23,10 +24,15 @@ fn side_notes(outcome: &Outcome) -> impl Iterator<Item = String> {
         .findings
         .iter()
         .map(|finding| format!("{}: {}", word(&finding.id), finding.message));
+    let times = outcome.on_busy_nodes.map(|times| {
+    let [[boot_from, boot_to], [from, to]] = [times.boot_seconds, times.rollout_seconds].map(|pair| pair.map(readable_duration));
+    format!("on busy nodes a boot goes from {boot_from} to {boot_to}, and a rollout from {from} to {to}")
+});
     outcome
         .also
         .iter()
         .cloned()
+        .chain(times)
         .chain(findings)
         .chain(outcome.held.iter().map(|held| format!("held back: {held}")))
 }

@@ -195,7 +195,11 @@ impl Pick {
                         field.title(),
                         change(field, own.current[field], advised[field])
                     )
-                });
+                })
+                .chain(
+                    own.startup_probe_seconds
+                        .map(|seconds| format!("startup probe {seconds}s")),
+                );
             let name = if self.containers.len() > 1 {
                 format!("{}: ", own.container)
             } else {

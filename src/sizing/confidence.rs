@@ -38,9 +38,12 @@ pub fn judge(draft: &Draft) -> (Confidence, Vec<String>) {
             &history,
         );
     } else {
-        let seconds = profile
-            .steady
-            .map_or(0.0, |steady| steady.seconds.min(steady.span_seconds));
+        let seconds = profile.steady.map_or(0.0, |steady| {
+            steady
+                .measured_seconds
+                .unwrap_or(steady.seconds)
+                .min(steady.span_seconds)
+        });
         let history = if seconds > 0.0 {
             format!("only {} of steady state", readable_duration(seconds))
         } else {

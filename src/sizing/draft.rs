@@ -110,11 +110,7 @@ impl<'a> PodDraft<'a> {
         let containers = pod.workload.containers.iter().map(|profile| {
             let sizing =
                 settings.sizing(&pod.namespace.name, &pod.workload.owner.name, &profile.name);
-            Draft::new(Facts {
-                pod,
-                profile,
-                sizing,
-            })
+            Draft::new(Facts::new(pod, profile, sizing))
         });
         Self {
             facts: pod,

@@ -4,8 +4,9 @@ use crate::model::inventory::Namespace;
 use crate::model::measured::Measured;
 use crate::model::profile::{Profile, WorkloadProfile};
 use crate::model::resources::{Qos, Resources};
+use crate::model::runtime::Runtime;
 use crate::model::settings::{QosChoice, Settings, Sizing};
-use crate::model::units::Size;
+use crate::model::units::{Size, Value};
 use crate::policy::admission::{self, PodShape};
 use crate::policy::constraints::Constraints;
 
@@ -23,6 +24,8 @@ pub struct Facts<'a> {
     pub pod: &'a PodFacts<'a>,
     pub profile: &'a Profile,
     pub sizing: &'a Sizing,
+    /// `None` for an unknown program.
+    pub runtime: Option<Runtime>,
 }
 
 impl<'a> PodFacts<'a> {
@@ -60,7 +63,30 @@ impl<'a> PodFacts<'a> {
     }
 }
 
-impl Facts<'_> {
+impl<'a> Facts<'a> {
+    pub fn new(pod: &'a PodFacts<'a>, profile: &'a Profile, sizing: &'a Sizing) -> Self {
+        let signs = [
+            profile.jvm.map(|_| Runtime::Jvm),
+            profile.runtime,
+            Runtime::named(profile.image.as_deref(), &profile.name),
+        ];
+        Self {
+            pod,
+            profile,
+            sizing,
+            runtime: sizing.runtime(signs.into_iter().flatten()),
+        }
+    }
+
+    pub fn least_limit(&self) -> Option<(Value, String)> {
+        super::least::limit(
+            &self.measured(),
+            self.profile.memory.high_water,
+            self.runtime,
+            self.sizing,
+        )
+    }
+
     pub fn measured(&self) -> Measured {
         self.profile.measured()
     }

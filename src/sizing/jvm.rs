@@ -1,14 +1,12 @@
 //! A JVM sizes its heap from its memory limit, so the limit is not free to move.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-
 use super::facts::Facts;
 use crate::model::finding::{Finding, FindingId, Severity};
 use crate::model::measured::Measured;
 use crate::model::quantity::{MI, readable_memory as show};
 use crate::model::resources::{Resource, Resources};
+use crate::model::runtime::Runtime;
+use crate::model::settings::Sizing;
 use crate::model::stats;
 
 /// Thread stacks, direct buffers and the collector's own tables, which no JVM series counts.
@@ -18,26 +16,6 @@ const NATIVE_BYTES: f64 = 64.0 * MI;
 const USUAL_NON_HEAP_BYTES: f64 = 128.0 * MI;
 /// The heap's share of the limit when no option sets it.
 pub const DEFAULT_HEAP_SHARE: f64 = 0.25;
-
-pub fn is_named_like_one(image: Option<&str>, container: &str) -> bool {
-    static WORDS: LazyLock<Regex> = LazyLock::new(|| {
-        let words = "java|jvm|(open)?jdk|jre|temurin|corretto|zulu|tomcat|tomee|jetty|wildfly|jboss|payara|liberty|weblogic|\
-            spring(boot)?|quarkus|micronaut|kotlin|scala|clojure|kafka|zookeeper|elasticsearch|opensearch|logstash|solr|cassandra|\
-            keycloak|jenkins|sonarqube|nexus|artifactory|flink|spark|trino|presto|druid|pulsar|activemq|artemis|hazelcast|neo4j|nifi|metabase";
-        Regex::new(&format!("(?i)(^|[^a-z])({words})([^a-z]|$)")).expect("the pattern is valid")
-    });
-    image
-        .into_iter()
-        .chain([container])
-        .any(|name| WORDS.is_match(name))
-}
-
-pub(super) fn is_jvm(facts: &Facts) -> bool {
-    facts.sizing.jvm.unwrap_or_else(|| {
-        facts.profile.jvm.is_some()
-            || is_named_like_one(facts.profile.image.as_deref(), &facts.profile.name)
-    })
-}
 
 /// What lives outside a heap of this size.
 pub fn outside_heap(measured: &Measured, heap: f64) -> f64 {
@@ -66,45 +44,37 @@ pub fn enough_heap(measured: &Measured, margin: f64) -> Option<f64> {
     )
 }
 
-/// How far a limit may come down and why, or why it may not. Metrics do not show whether the ceiling
-/// is a fixed `-Xmx` or a share of the limit, so the floor holds for both.
-pub(super) fn lowest_limit(
-    facts: &Facts,
-    current: f64,
-) -> Result<Option<(f64, String)>, &'static str> {
-    if !is_jvm(facts) {
-        return Ok(None);
-    }
-    let ceiling = facts.profile.jvm.and_then(|jvm| jvm.heap_max_bytes);
-    let (ceiling, enough) = ceiling
-        .zip(enough_heap(
-            &facts.measured(),
-            facts.sizing.memory_limit_margin,
-        ))
-        .ok_or("it looks like a JVM, and no series shows what heap is enough")?;
-    let (fixed, scaled) = (
-        limit_for_heap(&facts.measured(), ceiling),
-        Resource::Memory.round_up(enough * current / ceiling),
+/// How far a limit may come down and why, where series show the heap. They do not show whether its ceiling
+/// is a fixed `-Xmx` or a share of the limit, so this holds for both.
+pub(super) fn lowest_limit(measured: &Measured, sizing: &Sizing) -> Option<(f64, String)> {
+    let (ceiling, limit) = (
+        measured.jvm?.heap_max_bytes?,
+        measured.current.memory_limit_bytes?,
     );
-    Ok(Some(match fixed >= scaled {
-        true => (
+    let enough = enough_heap(measured, sizing.memory_limit_margin)?;
+    let (fixed, scaled) = (limit_for_heap(measured, ceiling), enough * limit / ceiling);
+    Some(if fixed >= scaled {
+        (
             fixed,
             format!(
-                "the heap ceiling {} + {} outside it needs {}",
+                "the heap ceiling {} + {} outside it",
                 show(ceiling),
-                show(fixed - ceiling),
-                show(fixed)
+                show(fixed - ceiling)
             ),
-        ),
-        false => (
+        )
+    } else {
+        (
             scaled,
-            format!(
-                "a heap of {} at today's share of the limit needs {}",
-                show(enough),
-                show(scaled)
-            ),
-        ),
-    }))
+            format!("a heap of {} at today's share of the limit", show(enough)),
+        )
+    })
+}
+
+/// Its heap cannot outgrow the limit, however full that looks.
+pub(super) fn heap_fits(measured: &Measured) -> bool {
+    let heap = measured.jvm.and_then(|jvm| jvm.heap_max_bytes);
+    heap.zip(measured.current.memory_limit_bytes)
+        .is_some_and(|(heap, limit)| limit_for_heap(measured, heap) <= limit)
 }
 
 pub fn heap_exceeds_limit(measured: &Measured, heap: f64, limit: f64) -> Option<Finding> {
@@ -136,7 +106,7 @@ pub fn needs_processor_count(old_limit: f64) -> Finding {
 
 pub(super) fn findings(facts: &Facts, advised: Resources) -> Vec<Finding> {
     let (current, mut findings) = (facts.current(), Vec::new());
-    if !is_jvm(facts) {
+    if facts.runtime != Some(Runtime::Jvm) {
         return findings;
     }
     if let (Some(old), None) = (current.cpu_limit_cores, advised.cpu_limit_cores) {

@@ -7,9 +7,10 @@ mod facts;
 mod findings;
 pub mod hpa;
 pub mod jvm;
+pub mod least;
 pub mod quota;
 pub mod rank;
-mod regression;
+
 pub mod rules;
 mod share;
 pub mod solve;
@@ -67,9 +68,10 @@ pub fn advise(profile: &NamespaceProfile, settings: &Settings) -> Vec<Advice> {
 fn advice(pod: &PodDraft, draft: &Draft, rejection: Option<Finding>) -> Advice {
     let (facts, profile) = (draft.facts, draft.facts.profile);
     let (namespace, workload) = (pod.facts.namespace, pod.facts.workload);
+    let request = draft.outcome().cpu_request_cores;
     let (confidence, confidence_reasons) = confidence::judge(draft);
     let (hpa, mut findings) = hpa::retune(pod, draft);
-    findings.extend(findings::ALL.iter().filter_map(|find| find(draft)));
+    findings.extend(findings::all(draft));
     findings.extend(explain::findings(draft.bounds(), draft.solution()));
     findings.extend(jvm::findings(&facts, draft.outcome()));
     findings.extend(rejection.filter(|_| draft.is_advised()));
@@ -104,6 +106,11 @@ fn advice(pod: &PodDraft, draft: &Draft, rejection: Option<Finding>) -> Advice {
         current: facts.current(),
         resized: profile.resized,
         recommended: draft.is_advised().then(|| draft.outcome()),
+        least_memory_limit_bytes: facts.least_limit().and_then(|(least, _)| least.figure()),
+        busy_boot_seconds: facts.measured().busy_boot_seconds(request),
+        startup_probe_seconds: facts.measured().probe_seconds(request),
+        probes: profile.probes,
+        runtime: facts.runtime,
         qos: profile.current.map(|_| pod.shape(Draft::outcome).qos()),
         bounds: draft.bounds().to_vec(),
         two_phase: draft.two_phase,

@@ -1,5 +1,6 @@
 //! Sharing a namespace's quotas among the raises that its workloads need.
 
+use super::rules::memory_limit;
 use std::collections::HashSet;
 
 use super::draft::{Draft, PodDraft};
@@ -43,12 +44,28 @@ pub fn with<'a>(
 pub fn grant(pods: &mut [PodDraft], ledgers: &[Ledger]) {
     let order = worst_first(pods);
     for ledger in ledgers {
+        if ledger.field == Field::MemoryLimit && !with(ledger, pods, Draft::outcome).fits() {
+            tighten_limits(pods, ledger);
+        }
         if !with(ledger, pods, Draft::outcome).fits() {
             cut(pods, &order, ledger);
         }
     }
     for ledger in ledgers {
         mark_waiting(pods, &order, ledger);
+    }
+}
+
+/// Under a quota that is short of them, lower memory limits free something.
+fn tighten_limits(pods: &mut [PodDraft], ledger: &Ledger) {
+    let covered = pods
+        .iter_mut()
+        .enumerate()
+        .filter(|(index, _)| ledger.covers(*index));
+    for draft in covered.flat_map(|(_, pod)| &mut pod.containers) {
+        if let Some(target) = memory_limit::tightened(&draft.facts).filter(|_| draft.is_advised()) {
+            draft.add(target);
+        }
     }
 }
 
@@ -65,7 +82,13 @@ fn worst_first(pods: &[PodDraft]) -> Vec<(usize, usize)> {
         let throttled_seconds = profile
             .startup
             .filter(|_| profile.measured().boot_is_throttled())
-            .and_then(|startup| Some(startup.seconds? * startup.throttled_ratio?));
+            .and_then(|startup| {
+                let under_limit = startup
+                    .cpu_seconds
+                    .zip(profile.current?.cpu_limit_cores)
+                    .map(|(work, limit)| work / limit);
+                Some(startup.seconds.or(under_limit)? * startup.throttled_ratio?)
+            });
         (
             profile.leak.is_none().then_some(profile.kills.len()),
             throttled_seconds,

@@ -1,30 +1,71 @@
 //! The bounds behind advice that has been made already, for `patch` to add its own to.
 
-use super::rules::{cpu_limit, guaranteed};
+use super::rules::{boot, cpu_limit, guaranteed, leak};
 use super::solve::solve;
-use super::two_phase;
+use super::{least, two_phase};
 use crate::model::advice::Advice;
 use crate::model::bound::{Bound, Cause, Demand};
 use crate::model::finding::FindingId;
 use crate::model::resources::{Field, Resources};
+use crate::model::runtime::Runtime;
 use crate::model::settings::Sizing;
 use crate::model::units::{Size, Value};
 
-pub const LEAK: &str = "it leaks, and more memory only delays the kill (see --feed-leaks)";
-
-/// Bounds that lead to `wanted`, which is the advice or the size after the boot.
+/// Bounds that lead to `wanted`: the advice, or with `has_startup_size` the size after the boot.
 /// A file may have none, or its values may have been edited: then they are derived from its figures.
-pub fn bounds(advice: &Advice, wanted: Resources, sizing: &Sizing) -> Vec<Bound> {
-    let own = if wanted == advice.outcome() {
-        advice.bounds.clone()
-    } else {
-        two_phase::after_boot(&advice.bounds)
+pub fn bounds(
+    advice: &Advice,
+    wanted: Resources,
+    has_startup_size: bool,
+    sizing: &Sizing,
+) -> Vec<Bound> {
+    let for_phase = |bounds: &[Bound]| {
+        if has_startup_size {
+            two_phase::after_boot(bounds)
+        } else {
+            bounds.to_vec()
+        }
     };
+    let own = for_phase(&advice.bounds);
     if !own.is_empty() && solve(advice.current.into(), &own).size == wanted.into() {
-        own
-    } else {
-        derived(advice, wanted, sizing)
+        return own;
     }
+    let mut bounds = derived(advice, wanted, sizing);
+    // An edit or a second phase changes the targets, and none of the safeguards.
+    let safeguards = advice
+        .bounds
+        .iter()
+        .filter(|bound| matches!(bound.cause, Cause::Leak | Cause::Admission));
+    bounds.extend(safeguards.cloned());
+    if advice.bounds.is_empty() {
+        bounds.extend(safeguards_from_figures(advice, wanted, sizing));
+    }
+    for_phase(&bounds)
+}
+
+/// What the rules would have demanded, as far as the file's figures show.
+fn safeguards_from_figures(advice: &Advice, wanted: Resources, sizing: &Sizing) -> Vec<Bound> {
+    let (measured, field, mut bounds) = (advice.measured(), Field::MemoryLimit, Vec::new());
+    if advice.steady.is_some() || measured.boot_work().is_some() {
+        bounds.extend(boot::hold(&measured, sizing));
+    }
+    if advice.steady.is_none() {
+        return bounds;
+    }
+    let signs = [
+        advice.jvm.map(|_| Runtime::Jvm),
+        Runtime::named(advice.image.as_deref(), &advice.container),
+    ];
+    let runtime = sizing.runtime(signs.into_iter().flatten());
+    if let Some((least, sum)) =
+        least::limit(&measured, advice.memory_high_water_bytes, runtime, sizing)
+    {
+        bounds.push(Cause::Runtime.hold(field, least, format!("the least limit is {sum}")));
+        if advice.current[field].is_some() && !wanted.is_guaranteed() && !sizing.tighten_limits {
+            bounds.push(Cause::Runtime.no_lowering(field, "a lower limit would free nothing"));
+        }
+    }
+    bounds
 }
 
 fn derived(advice: &Advice, wanted: Resources, sizing: &Sizing) -> Vec<Bound> {
@@ -62,11 +103,8 @@ fn derived(advice: &Advice, wanted: Resources, sizing: &Sizing) -> Vec<Bound> {
             "a policy forces a CPU limit",
         ));
     }
-    if advice.has(FindingId::MemoryLeak) {
-        bounds.extend(
-            [Field::MemoryRequest, Field::MemoryLimit]
-                .map(|field| Cause::Leak.no_raise(field, LEAK)),
-        );
+    if advice.bounds.is_empty() && (advice.leak.is_some() || advice.has(FindingId::MemoryLeak)) {
+        bounds.extend(leak::no_raise());
     }
     if advice.hpa.is_empty() && advice.has(FindingId::HpaRetune) {
         let reason = "its autoscaler's target must change with it, and is not in the given paths";

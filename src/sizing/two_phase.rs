@@ -2,7 +2,7 @@
 
 use super::draft::{Draft, PodDraft};
 use super::quota::Ledger;
-use super::rules::cpu_limit;
+use super::rules::{cpu_limit, distress, guaranteed, node};
 use super::share;
 use super::solve::solve;
 use crate::model::advice::TwoPhase;
@@ -84,15 +84,26 @@ fn size(draft: &Draft) -> Option<TwoPhase> {
     let slowest = startup
         .slowest_seconds
         .filter(|seconds| *seconds >= SHORTEST_BOOT_SECONDS)?;
+    // Other pods would take the room that its next boot needs.
+    let is_bound_to_its_node = facts.pod.workload.owner.kind.is_bound_to_its_node();
     let has_both_phases = profile.steady.is_some() && profile.finished_starts().next().is_some();
-    if !draft.is_advised() || !has_both_phases || profile.doubt.is_some() {
+    if !draft.is_advised()
+        || !has_both_phases
+        || is_bound_to_its_node
+        || distress::reason(&facts).is_some()
+    {
         return None;
     }
+    let cores = facts.measured().boot_cores()?;
     let wanted = [
-        facts.measured().boot_cores()?,
+        if guaranteed::may_be_pinned(&facts) {
+            cores.ceil()
+        } else {
+            cores
+        },
         startup.memory_peak_bytes.unwrap_or(0.0),
     ];
-    let after = [
+    let mut after = [
         steady_size(draft)?.cpu_request_cores?,
         advised.memory_request_bytes?,
     ];
@@ -107,11 +118,13 @@ fn size(draft: &Draft) -> Option<TwoPhase> {
             .max(resource.request())
             .as_ref()
             .map(|max| max.0);
-        let ceiling = stats::min(own_limit.into_iter().chain(allowed)).unwrap_or(f64::MAX);
+        let on_node = node::room(&facts, resource).and_then(|(most, _)| most.figure());
+        let ceiling =
+            stats::min(own_limit.into_iter().chain(allowed).chain(on_node)).unwrap_or(f64::MAX);
         let value = resource
             .round_up(wanted[index])
-            .max(advised[resource.request()]?)
-            .min(ceiling);
+            .min(ceiling)
+            .max(advised[resource.request()]?);
         if value >= multiple * after[index] && value - after[index] >= amount {
             boot[index] = value;
         }
@@ -122,7 +135,14 @@ fn size(draft: &Draft) -> Option<TwoPhase> {
     } else {
         facts.pod.workload.replicas
     });
+    let single = advised.cpu_request_cores?;
+    // Where only memory has two sizes, the one CPU request must still carry the boot.
+
+    if boot[0] == after[0] {
+        (boot[0], after[0]) = (single, single);
+    }
     (boot != after).then(|| TwoPhase {
+        freed_cpu_cores: stats::rounded(replicas * (single - after[0]), 3),
         cpu_request_cores: boot[0],
         memory_request_bytes: boot[1] as u64,
         steady_cpu_request_cores: after[0],

@@ -1,5 +1,6 @@
 //! The snapshot file: a zip of `manifest.json` and, for each shard, its workloads as JSON and its rows as Parquet.
 
+use polars::prelude::{Column, DataType};
 use std::io::{Cursor, Read, Seek, Write};
 use std::path::Path;
 
@@ -16,7 +17,7 @@ use crate::model::survey::Survey;
 use crate::model::time::Window;
 
 /// Raised only with a migration: every earlier version must go on opening.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const MANIFEST: &str = "manifest.json";
 const SAMPLE: &[u8] = include_bytes!("../../sample-data/recording.bootfit");
 
@@ -137,9 +138,16 @@ impl Snapshot {
             &format!("{index}/workloads.json"),
         )?)?;
         let parquet = entry(&mut self.archive, &format!("{index}/rows.parquet"))?;
-        let rows = ParquetReader::new(Cursor::new(parquet))
+        let mut rows = ParquetReader::new(Cursor::new(parquet))
             .set_rechunk(true)
             .finish()?;
+        if self.manifest.bootfit_snapshot == 1 {
+            rows.with_column(Column::full_null(
+                "shared".into(),
+                rows.height(),
+                &DataType::Float32,
+            ))?;
+        }
         ensure!(
             rows.schema() == Rows::default().finish()?.schema(),
             "its rows have other columns"

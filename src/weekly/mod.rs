@@ -126,6 +126,8 @@ pub struct PickedContainer {
     pub container: String,
     pub current: Resources,
     pub recommended: Option<Resources>,
+    /// What a startup probe must allow, where the advice lowers the CPU request.
+    pub startup_probe_seconds: Option<f64>,
 }
 
 /// Figures from some other window, for the namespace with this cluster and name.
@@ -283,6 +285,7 @@ fn pick(containers: &[&Advice], options: &Options) -> Pick {
                 container: advice.container.clone(),
                 current: advice.held(),
                 recommended: advice.recommended,
+                startup_probe_seconds: advice.probe_to_check(),
             })
             .collect(),
     }

@@ -120,6 +120,8 @@ fn workload() -> impl Strategy<Value = WorkloadProfile> {
                 phase: Phase::Steady,
                 memory_limit_bytes: current.memory_limit_bytes,
                 child: false,
+                memory_used_bytes: Some(peak),
+                came_up: true,
             };
             let profile = Profile {
                 name: "app".into(),
@@ -252,7 +254,7 @@ proptest! {
             min_confidence: Confidence::Medium,
             remove_cpu_limits: order % 2 == 0,
             policies_were_read: false,
-            feed_leaks: false,
+            feed_leaks: false, keep_probes: false, too_old: None,
             threshold: 0.1,
             two_phase: None,
             settings: &settings,

@@ -1,7 +1,8 @@
 //! What to write for one container: its advice, solved again with what only `patch` knows.
 
+use super::boot::{self, Probe};
 use super::{Options, evidence, runtime};
-use crate::manifest::pod::{BootProbe, JvmOptions};
+use crate::manifest::program::Program;
 use crate::model::advice::Advice;
 use crate::model::bound::{Bound, Cause};
 use crate::model::quantity::MI;
@@ -27,8 +28,12 @@ pub struct Situation<'a> {
     pub advice: &'a Advice,
     pub wanted: Resources,
     pub written: Resources,
-    pub jvm: Option<JvmOptions>,
-    pub probe: Option<BootProbe>,
+    /// It boots with a size of its own, and `wanted` is what it is shrunk to.
+    pub has_startup_size: bool,
+    pub program: Program,
+    pub probe: Probe,
+    /// Why the advice may be about something else than this manifest.
+    pub mismatch: Option<String>,
     /// Why a CPU limit cannot be taken out of this place.
     pub removal_obstacle: Option<&'a str>,
     /// What the rest of the tree demands: autoscalers, quotas, a schedule.
@@ -49,8 +54,10 @@ impl<'a> Situation<'a> {
             advice,
             wanted: advice.outcome(),
             written: advice.current,
-            jvm: None,
-            probe: None,
+            has_startup_size: false,
+            program: Program::default(),
+            probe: Probe::Unseen,
+            mismatch: None,
             removal_obstacle: None,
             bounds: Vec::new(),
         }
@@ -73,8 +80,9 @@ impl<'a> Situation<'a> {
     }
 
     pub fn decide(&self, options: &Options, policy: &Rules) -> Decision {
-        let advised = stored::bounds(self.advice, self.wanted, options.settings.of(self.advice));
-        let mut bounds = advised.clone();
+        let sizing = options.settings.of(self.advice);
+        let mut bounds = stored::bounds(self.advice, self.wanted, self.has_startup_size, sizing);
+        let was_killed = bounds.iter().any(|bound| bound.cause == Cause::Kill);
         // A manifest that has left the Guaranteed class is not brought back to it.
         if self.advice.current.is_guaranteed() && !self.effective(self.written).is_guaranteed() {
             bounds.retain(|bound| bound.cause != Cause::Qos);
@@ -82,18 +90,19 @@ impl<'a> Situation<'a> {
         bounds.retain(|bound| !(options.feed_leaks && bound.cause == Cause::Leak));
         bounds.extend(rules::admission::of(&policy.constraints, self.today()));
         bounds.extend(evidence::bounds(self, options, policy));
-        bounds.extend(runtime::bounds(self, options.settings.of(self.advice)));
+        bounds.extend(runtime::bounds(self, sizing, was_killed));
+        bounds.extend(boot::probe_bound(self, options.keep_probes));
         bounds.extend(self.bounds.iter().cloned());
+        bounds.retain(|bound| !(self.has_startup_size && bound.cause == Cause::Boot));
 
         let solution = solve(self.today(), &bounds);
-        let to = if self.is_worth_it(&solution, options.threshold) {
+        let to = if self.is_worth_it(solution.size, options.threshold, was_killed) {
             self.spelled(&solution)
         } else {
             self.written
         };
-        let is_news = |bound: &Bound| {
-            !advised.contains(bound) || matches!(bound.cause, Cause::Leak | Cause::Autoscaler)
-        };
+        let is_news =
+            |bound: &Bound| bound.cause != Cause::Usage && !self.advice.bounds.contains(bound);
         let held = explain::held_back(
             self.wanted.into(),
             self.effective(to).into(),
@@ -120,17 +129,12 @@ impl<'a> Situation<'a> {
         })
     }
 
-    fn is_worth_it(&self, solution: &Solution, threshold: f64) -> bool {
+    fn is_worth_it(&self, size: Size, threshold: f64, was_killed: bool) -> bool {
         let today = self.today();
         let matters = |field: Field| {
-            let Some((old, new)) = today[field].figure().zip(solution.size[field].figure()) else {
-                return today[field] != solution.size[field];
+            let Some((old, new)) = today[field].figure().zip(size[field].figure()) else {
+                return today[field] != size[field];
             };
-            let was_killed = !self.advice.kills.is_empty()
-                || solution
-                    .decided(field)
-                    .bounds()
-                    .any(|bound| bound.cause == Cause::Kill);
             differs(field.resource(), old, new, threshold)
                 || (was_killed && field == Field::MemoryLimit && new > old)
         };

@@ -2,6 +2,7 @@
 
 mod autoscaler;
 mod boost;
+pub mod boot;
 mod decision;
 mod evidence;
 mod locate;
@@ -14,6 +15,7 @@ pub mod standalone;
 mod two_phase;
 mod workload;
 
+use super::environment::ConfigMaps;
 use std::collections::HashMap;
 
 use schemars::JsonSchema;
@@ -46,6 +48,10 @@ pub struct Options<'a> {
     /// The cluster's admission rules are known.
     pub policies_were_read: bool,
     pub feed_leaks: bool,
+    /// Hold a CPU request up, rather than widen a probe.
+    pub keep_probes: bool,
+    /// Set when the advice is too old to trust: a clause that says so.
+    pub too_old: Option<String>,
     /// A container is left alone unless some value moves by this share.
     pub threshold: f64,
     pub two_phase: Option<Mode>,
@@ -85,6 +91,8 @@ pub struct Outcome {
     pub confidence: Confidence,
     pub from: Resources,
     pub to: Resources,
+    /// `null` unless the change moves the time of a boot on a busy node.
+    pub on_busy_nodes: Option<boot::BusyTimes>,
     /// What else changes with it.
     pub also: Vec<String>,
     /// Advice that was not followed, and why.
@@ -154,6 +162,7 @@ impl Outcome {
             confidence: advice.confidence,
             from,
             to: from,
+            on_busy_nodes: None,
             also,
             held,
             evidence: moved.chain(trouble).collect(),
@@ -215,6 +224,39 @@ pub fn problems(workspace: &Workspace) -> impl Iterator<Item = (usize, Problem)>
     })
 }
 
+/// A file that cannot be read and looks like a policy, which might refuse any change.
+fn unread_policy(
+    workspace: &Workspace,
+    unreadable: &[usize],
+    problems: &[Problem],
+) -> Option<Obstacle> {
+    let is_policy = |line: &str| {
+        let line = line.replace(['"', '\'', ','], "");
+        let kind = line.trim().strip_prefix("kind:").map_or_default(str::trim);
+        [
+            "LimitRange",
+            "ResourceQuota",
+            "ClusterPolicy",
+            "Policy",
+            "ValidatingPolicy",
+            "ValidatingAdmissionPolicy",
+        ]
+        .contains(&kind)
+            || kind.starts_with("K8s")
+    };
+    let (_, problem) = unreadable
+        .iter()
+        .zip(problems)
+        .find(|(file, _)| workspace.files[**file].text.lines().any(is_policy))?;
+    Some(Obstacle {
+        location: problem.location.clone(),
+        reason: format!(
+            "a policy that may refuse the change cannot be read: {}",
+            problem.reason
+        ),
+    })
+}
+
 /// Notes the reason where a container is not to be patched.
 fn is_patchable(advice: &Advice, settings: &Settings, plan: &mut Plan) -> bool {
     let reason = match advice.recommended {
@@ -242,10 +284,14 @@ pub fn plan<'a>(
         ..Plan::default()
     };
     let located = locate_all(workspace, index, advised, options, &unreadable, &mut plan);
+    let config_maps = ConfigMaps::of(workspace, &index.objects);
+    let unread_policy = unread_policy(workspace, &unreadable, &plan.problems);
     let workload = |(siblings, slots): Located<'a>| {
         let (advice, holder) = (slots[0].0, slots[0].1.object);
         Workload {
             options,
+            config_maps: &config_maps,
+            unread_policy: unread_policy.as_ref(),
             scalers: index.scalers(advice, holder),
             cpu_boost: index.named("StartupCPUBoost", &index.objects[holder].name, holder),
             siblings,

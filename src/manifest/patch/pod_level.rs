@@ -14,6 +14,7 @@ pub fn check(
     template: &Template,
     object: &Value,
     changes: &mut Vec<Change>,
+    pod_level: &mut Resources,
 ) -> Result<Vec<String>, String> {
     let Some(before) = template.shape().ok().filter(|_| !changes.is_empty()) else {
         return Ok(Vec::new());
@@ -61,6 +62,7 @@ pub fn check(
             ));
         }
     }
+    *pod_level = after.pod_level;
     // Room in the quota has been judged already; a pod that is refused today is not made worse.
     let policy = policy.with_empty_quotas();
     match admission::admit(&policy, &after) {

@@ -12,7 +12,7 @@ use crate::manifest::transaction::Tree;
 use crate::model::advice::Advice;
 use crate::model::bound::{Bound, Cause};
 use crate::model::json::read_resources;
-use crate::model::resources::{Resource, Role};
+use crate::model::resources::{Resource, Resources, Role};
 use crate::sizing::{hpa, rules};
 
 /// The utilisation targets of one workload.
@@ -50,11 +50,18 @@ impl Workload<'_> {
     }
 
     /// Targets in the tree stay within reach. A request whose target is elsewhere stays as it is.
-    pub fn autoscaler_bounds(&self, targets: &Targets, advice: &Advice) -> Vec<Bound> {
+    pub fn autoscaler_bounds(
+        &self,
+        targets: &Targets,
+        advice: &Advice,
+        pod_level: Resources,
+    ) -> Vec<Bound> {
         let mut bounds = Vec::new();
         for target in &targets.in_tree {
             let container = target.container.as_deref();
-            if hpa::counts(container, &advice.container, advice.role) {
+            let divides_by_pod =
+                container.is_none() && pod_level[target.resource.request()].is_some();
+            if hpa::counts(container, &advice.container, advice.role) && !divides_by_pod {
                 let pod = self
                     .siblings
                     .iter()
@@ -64,6 +71,8 @@ impl Workload<'_> {
                     target.resource,
                     target.percent,
                     requests,
+                    advice.held(),
+                    self.options.settings.of(advice),
                 ));
             }
         }
@@ -82,14 +91,22 @@ impl Workload<'_> {
         bounds
     }
 
-    /// The target's new value, if the requests that it counts have changed.
+    /// The target's new value, if the requests that it counts have changed. `pod_level` is before and after.
     pub fn retuned(
         &self,
         target: &Target,
         items: &[Item],
         template: Option<&Template>,
+        pod_level: [Resources; 2],
     ) -> Option<f64> {
         let field = target.resource.request();
+        // A target for the whole pod divides by the pod-level request, where there is one.
+        if let (Some(old), Some(new), None) =
+            (pod_level[0][field], pod_level[1][field], &target.container)
+        {
+            return Some(hpa::same_scaling_point(target.percent, old, new))
+                .filter(|percent| old != new && *percent != target.percent);
+        }
         // Each container's role, and its request before and after.
         let mut requests: BTreeMap<String, (Role, Option<f64>, Option<f64>)> = BTreeMap::new();
         for advice in &self.siblings {

@@ -1,5 +1,6 @@
 //! Advice as kustomize patches that stand alone, for manifests that bootfit cannot see.
 
+use super::boot;
 use std::collections::HashMap;
 use std::path::Path as FilePath;
 
@@ -129,6 +130,11 @@ pub fn plan(
             outcomes.push(Outcome {
                 to: decision.to,
                 held: decision.held,
+                on_busy_nodes: boot::busy_times(
+                    advice,
+                    [advice.current, decision.to].map(|own| own.cpu_request_cores),
+                    boot::waves(&Value::Null, advice),
+                ),
                 ..Outcome::new(advice, location, advice.current)
             });
         }

@@ -4,24 +4,29 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::boot::{self, Probe};
 use super::decision::{Decision, Rules, Situation};
 use super::room::Room;
 use super::slot::{Home, Slot, Written};
 use super::two_phase::{self, Boost, Mode};
-use super::{Options, Outcome, pod_level, runtime};
+use super::{Options, Outcome, evidence, pod_level, runtime};
+use crate::manifest::environment::{self, ConfigMaps};
 use crate::manifest::object::Obstacle;
-use crate::manifest::path::Change;
-use crate::manifest::pod::{BootProbe, JvmOptions, Template};
+use crate::manifest::path::{Change, Path};
+use crate::manifest::pod::Template;
+use crate::manifest::program::Program;
 use crate::manifest::transaction::Tree;
-use crate::manifest::workspace::Workspace;
+
 use crate::model::advice::Advice;
 use crate::model::bound::{Cause, Demand};
 use crate::model::resources::{Field, Resource, Resources};
 use crate::model::schedule::Schedule;
-use crate::sizing::{AWAITING_QUOTA, jvm, stored};
+use crate::sizing::{AWAITING_QUOTA, stored};
 
 pub struct Workload<'a> {
     pub options: &'a Options<'a>,
+    pub config_maps: &'a ConfigMaps,
+    pub unread_policy: Option<&'a Obstacle>,
     /// All its containers, found in the tree or not.
     pub siblings: Vec<&'a Advice>,
     pub slots: Vec<(&'a Advice, Slot)>,
@@ -42,6 +47,10 @@ pub struct Item<'a> {
     is_scheduled: bool,
     /// Whether `null` is the way to remove a CPU limit here.
     needs_null: bool,
+    /// The container, or the values around its block.
+    around: Value,
+    /// The boots in a row that a rollout takes.
+    waves: f64,
     pub decision: Decision,
 }
 
@@ -62,16 +71,11 @@ impl<'a> Workload<'a> {
         let template = template.as_ref();
         let guaranteed = template.is_some_and(Template::is_guaranteed);
         let targets = self.targets(tree, &values);
+        let shape = template.and_then(|template| template.shape().ok());
+        let mut pod_level = [shape.as_ref().map_or_default(|shape| shape.pod_level); 2];
         let mut items = Vec::new();
         for (advice, slot) in &self.slots {
-            let item = self.item(
-                tree.workspace,
-                advice,
-                slot,
-                &values[&slot.object],
-                template,
-                guaranteed,
-            );
+            let item = self.item(tree, advice, slot, &values[&slot.object], template);
             let obstacle = |error| {
                 tree.object(slot.object)
                     .obstacle(tree.workspace, &slot.block, format!("{error:#}"))
@@ -79,13 +83,9 @@ impl<'a> Workload<'a> {
             let item = items.push_mut(item.map_err(obstacle)?);
             item.situation
                 .bounds
-                .extend(self.autoscaler_bounds(&targets, advice));
+                .extend(self.autoscaler_bounds(&targets, advice, pod_level[0]));
         }
-        let rules = room.rules(
-            &self.siblings,
-            template.and_then(|template| template.shape().ok()),
-            self.options,
-        );
+        let rules = room.rules(&self.siblings, shape, self.options);
         let situations = items.iter_mut().map(|item| &mut item.situation).collect();
         let decisions = room.decide(&self.siblings, situations, self.options, &rules);
 
@@ -107,8 +107,22 @@ impl<'a> Workload<'a> {
             .position(Outcome::changes_something)
             .unwrap_or(0);
         let also = &mut outcomes[first_changed].also;
+        if let Some(template) = template {
+            let own = changes.entry(first.object).or_default();
+            let checked = pod_level::check(
+                &room.policy,
+                template,
+                &values[&first.object],
+                own,
+                &mut pod_level[1],
+            );
+            also.extend(checked.map_err(|reason| {
+                tree.object(first.object)
+                    .obstacle(tree.workspace, &first.block, reason)
+            })?);
+        }
         for target in &targets.in_tree {
-            if let Some(percent) = self.retuned(target, &items, template) {
+            if let Some(percent) = self.retuned(target, &items, template, pod_level) {
                 changes
                     .entry(target.object)
                     .or_default()
@@ -120,13 +134,11 @@ impl<'a> Workload<'a> {
                 ));
             }
         }
-        if let Some(template) = template {
-            let own = changes.entry(first.object).or_default();
-            let checked = pod_level::check(&room.policy, template, &values[&first.object], own);
-            also.extend(checked.map_err(|reason| {
-                tree.object(first.object)
-                    .obstacle(tree.workspace, &first.block, reason)
-            })?);
+        if let Some(obstacle) = self
+            .unread_policy
+            .filter(|_| outcomes.iter().any(Outcome::changes_something))
+        {
+            return Err(obstacle.clone());
         }
         for (object, changes) in &changes {
             tree.change(*object, changes)?;
@@ -163,11 +175,20 @@ impl<'a> Workload<'a> {
         items: &[Item],
         outcomes: &mut [Outcome],
     ) -> Result<(), Obstacle> {
-        let Some(mode @ (Mode::Vpa | Mode::CpuBoost)) = self.options.two_phase else {
+        let Some(mode @ (Mode::Vpa | Mode::CpuBoost)) = self
+            .options
+            .two_phase
+            .filter(|_| !template.is_bound_to_its_node())
+        else {
             return Ok(());
         };
         let is_forced = |advice: &&Advice| {
-            let bounds = stored::bounds(advice, advice.outcome(), self.options.settings.of(advice));
+            let bounds = stored::bounds(
+                advice,
+                advice.outcome(),
+                false,
+                self.options.settings.of(advice),
+            );
             bounds
                 .iter()
                 .any(|bound| bound.demand == Demand::Required && bound.cause == Cause::Admission)
@@ -187,7 +208,7 @@ impl<'a> Workload<'a> {
                 forced,
             ) {
                 Some(Ok(boost)) => {
-                    boosted.push((item, outcome, boost.startup_cores));
+                    boosted.push((outcome, boost.startup_cores));
                     boosts.push(boost);
                 }
                 Some(Err(reason)) => outcome.held.push(format!("no startup boost: {reason}")),
@@ -195,13 +216,11 @@ impl<'a> Workload<'a> {
             }
         }
         if !boosts.is_empty() && self.write_boost(tree, mode, template, workload, &boosts)? {
-            for (item, outcome, cores) in boosted {
+            for (outcome, cores) in boosted {
                 outcome.also.push(format!(
                     "startup boost to {} of CPU",
                     Resource::Cpu.readable(cores)
                 ));
-                outcome.findings =
-                    runtime::findings(&item.situation, &item.decision.to.with_cpu(cores, false));
             }
         }
         Ok(())
@@ -209,52 +228,74 @@ impl<'a> Workload<'a> {
 
     fn item(
         &self,
-        workspace: &Workspace,
+        tree: &Tree,
         advice: &'a Advice,
         slot: &'a Slot,
-        object: &Value,
+        value: &Value,
         template: Option<&Template>,
-        guaranteed: bool,
     ) -> anyhow::Result<Item<'a>> {
-        let around = &slot.surroundings(workspace, object);
+        let (workspace, object) = (&*tree.workspace, tree.object(slot.object));
+        let mut around = slot.surroundings(workspace, value);
+        self.config_maps.fill_in(workspace, object, &mut around);
         let Written {
             resources: in_file,
             needs_null,
             removal_obstacle,
-        } = slot.written(workspace, object, advice)?;
+        } = slot.written(workspace, value, advice)?;
         let schedule = template
             .map(|template| template.schedule(&advice.container))
             .transpose()?
             .flatten();
-        let is_wanted = self.options.two_phase == Some(Mode::Controller) && template.is_some();
-        let is_scheduled = schedule.is_some()
-            || (is_wanted && !two_phase::restarts_on_resize(around, Resource::Cpu));
+        let guaranteed = template.is_some_and(Template::is_guaranteed);
+        let program = Program::of(
+            &around,
+            environment::image(workspace, object, &around),
+            &advice.container,
+            template.map_or(&Value::Null, Template::spec),
+        );
+        // A program that reads its CPU would see the startup size.
+        let reads_cpu = program.reads.iter().any(|(field, _)| {
+            field.resource() == Resource::Cpu && (guaranteed || !field.is_limit())
+        });
+        let is_wanted = self.options.two_phase == Some(Mode::Controller)
+            && !reads_cpu
+            && !two_phase::restarts_on_resize(&around, Resource::Cpu);
+        let is_scheduled = (schedule.is_some() || is_wanted)
+            && template.is_some_and(|template| !template.is_bound_to_its_node());
+        let has_startup_size = is_scheduled
+            && advice
+                .startup_size()
+                .is_some_and(|size| size.cpu_request_cores > size.steady_cpu_request_cores);
+        let is_scaled = self
+            .scalers
+            .iter()
+            .any(|scaler| tree.object(*scaler).kind != "VerticalPodAutoscaler");
         let mut situation = Situation {
             advice,
-            wanted: if is_scheduled {
+            wanted: if has_startup_size {
                 advice.after_boot(guaranteed)
             } else {
                 advice.outcome()
             },
-            written: template.map_or(in_file, |template| {
-                template.settled(&advice.container, in_file)
-            }),
-            jvm: JvmOptions::of(around).or_else(|| {
-                jvm::is_named_like_one(around["image"].as_str(), "").then(JvmOptions::default)
-            }),
-            probe: BootProbe::of(around),
+            written: template
+                .filter(|_| is_scheduled)
+                .map_or(in_file, |template| {
+                    template.settled(&advice.container, in_file)
+                }),
+            has_startup_size,
+            mismatch: evidence::mismatch(advice, program.image.as_deref(), value, is_scaled),
+            program,
+            probe: Probe::of(&slot.home, &around),
             removal_obstacle,
-            bounds: Vec::new(),
+            bounds: Vec::from_iter(boot::deadline_bound(value, advice)),
         };
-        if self.options.settings.of(advice).jvm == Some(false) {
-            situation.jvm = None;
-        }
-        if guaranteed && schedule.is_some() && advice.startup_size().is_none() {
+        if guaranteed && is_scheduled && schedule.is_some() && advice.startup_size().is_none() {
             situation.bounds.push(Cause::Manifest.pin(
                 Field::CpuRequest,
                 "it has two phases, and this advice has no startup size",
             ));
         }
+        let waves = boot::waves(value, advice);
         Ok(Item {
             slot,
             situation,
@@ -262,6 +303,8 @@ impl<'a> Workload<'a> {
             schedule,
             is_scheduled,
             needs_null,
+            around,
+            waves,
             decision: Decision::default(),
         })
     }
@@ -274,7 +317,7 @@ impl<'a> Workload<'a> {
         outcome: &mut Outcome,
     ) -> Vec<Change> {
         let (advice, mut to, mut changes) = (item.situation.advice, item.decision.to, Vec::new());
-        if let Some(template) = template.filter(|_| item.is_scheduled) {
+        if let Some(template) = template.filter(|_| item.is_scheduled || item.schedule.is_some()) {
             let container = template
                 .containers()
                 .into_iter()
@@ -287,13 +330,15 @@ impl<'a> Workload<'a> {
                 item.schedule,
                 guaranteed,
                 self.options.threshold,
-            );
+            )
+            .filter(|_| item.is_scheduled);
             to = schedule.map_or(to, |schedule| schedule.apply(to, true, guaranteed));
             if schedule != item.schedule {
                 changes = two_phase::for_controller(template, &container, schedule);
-                outcome.also.extend(schedule.map(|schedule| {
-                        format!("two phases ({schedule}); without bootfit controller its pods stay at the startup size")
-                    }));
+                outcome.also.push(match schedule {
+    Some(schedule) => format!("two phases ({schedule}); without bootfit controller its pods stay at the startup size"),
+    None => "back to one phase".to_owned(),
+});
             }
             item.schedule = schedule;
         }
@@ -302,9 +347,13 @@ impl<'a> Workload<'a> {
         {
             let obstacle = match template {
                 None => Some("two phases need a pod template to edit"),
+                Some(template) if template.is_bound_to_its_node() => Some(
+                    "its pods are bound to their node, where others would take the room that a boot needs",
+                ),
                 _ if size.awaiting_quota => Some(AWAITING_QUOTA),
-                _ => (mode == Mode::Controller && !item.is_scheduled)
-                    .then_some("its resizePolicy restarts it on a resize"),
+                _ => (mode == Mode::Controller && !item.is_scheduled).then_some(
+                    "its resizePolicy restarts it on a resize, or its program reads its CPU",
+                ),
             };
             outcome
                 .held
@@ -325,12 +374,22 @@ impl<'a> Workload<'a> {
                 value,
             ));
         }
+        let requests =
+            [item.in_file, to].map(|own| item.situation.effective(own).cpu_request_cores);
+        let probe = boot::widened_probe(&item.situation, &item.around, requests)
+            .filter(|_| !self.options.keep_probes);
+        if let Some(((path, value), line)) = probe {
+            changes.push((Path([item.slot.block.parent().0, path.0].concat()), value));
+            outcome.also.push(line);
+        }
+        outcome.on_busy_nodes = boot::busy_times(advice, requests, item.waves);
         // A mapping that is about to be filled must not be dropped as empty first.
         changes.sort_by_key(|change| change.1.is_none());
         outcome.to = to;
         outcome.held.append(&mut item.decision.held);
         if outcome.changes_something() {
-            outcome.findings = runtime::findings(&item.situation, &to);
+            outcome.findings =
+                runtime::findings(&item.situation, &to, self.options.settings.of(advice));
         }
         changes
     }

@@ -5,6 +5,7 @@
 
 pub mod weekly;
 
+use crate::model::resources::Field;
 use std::io::Write;
 
 use anyhow::Result;
@@ -12,7 +13,7 @@ use base64::Engine;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use sha2::{Digest, Sha256};
 
-use super::advice::{FIELDS, advised_change, flags, total_change};
+use super::advice::{FIELDS, advised_change, flags, legend, request_notes, total_change};
 use super::document::{Block, Document};
 use super::{explain, or_dash};
 use crate::model::advice::{Advice, request_totals};
@@ -179,6 +180,7 @@ impl Page<'_> {
                             }
                             div { span.muted { "Need attention" } strong { (serious) " of " (count(self.entries.len(), "container")) } }
                         }
+                        @for line in legend(all()) { p.muted { (line) } }
                         @match &self.overview { Some(overview) => (overview), None => (self.namespace_totals()) }
                     }
                     section #details {}
@@ -230,7 +232,7 @@ impl Page<'_> {
                 tr data-namespace=(namespace_route(advice)) hidden[index >= ROWS_SHOWN] {
                     td { a href={ "#" (workload_route(advice)) } { (advice.path()) } }
                     td data-sort=(boot.unwrap_or(-1.0)) { (or_dash(boot, readable_duration)) }
-                    @for field in FIELDS { td data-sort=(advice.outcome()[field].unwrap_or(-1.0)) { (advised_change(advice, field)) } }
+                    @for field in FIELDS { td data-sort=(advice.outcome()[field].unwrap_or(-1.0)) { (advised_change(advice, field)) @if field == Field::CpuRequest { @for note in request_notes(advice) { div.muted { (note) } } } } }
                     td data-sort=(advice.confidence as u8) { (word(&advice.confidence)) }
                     td.long data-sort=(advice.severity().map_or(0, |severity| severity as u8 + 1)) {
                         @for flag in flags(advice) {

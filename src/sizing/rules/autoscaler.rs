@@ -2,7 +2,8 @@
 
 use crate::model::bound::{Bound, Cause};
 use crate::sizing::facts::Facts;
-use crate::model::resources::Resource;
+use crate::model::resources::{Resource, Resources};
+use crate::model::settings::Sizing;
 use crate::model::units::Value;
 use crate::sizing::hpa;
 
@@ -18,13 +19,21 @@ pub fn bounds(facts: &Facts) -> Vec<Bound> {
         .filter(|target| hpa::counts(target.container.as_deref(), &profile.name, profile.role))
         .flat_map(|target| {
             let requests = hpa::requests(pod.clone(), target.container.as_deref(), target.resource);
-            reachable(target.resource, target.percent, requests)
+            reachable(target.resource, target.percent, requests, profile.held(), facts.sizing)
         })
         .collect()
 }
 
-/// For a target that is `percent` of `requests`. One container alone must be able to take its pod past that.
-pub fn reachable(resource: Resource, percent: f64, requests: f64) -> Vec<Bound> {
+/// For a target that is `percent` of `requests`, of which this container holds `own`.
+pub fn reachable(resource: Resource, percent: f64, requests: f64, own: Resources, sizing: &Sizing) -> Vec<Bound> {
+    // One container alone must be able to take its pod past the scaling point.
     let least = Value::at_least(resource, REACH * percent / 100.0 * requests);
-    vec![Cause::Autoscaler.hold(resource.limit(), least, "usage must be able to pass its autoscaler's target")]
+    let mut bounds = vec![Cause::Autoscaler.hold(resource.limit(), least, "usage must be able to pass its autoscaler's target")];
+    // On a busy node a pod cannot pass its CPU request.
+    if let (Resource::Cpu, Some(cores)) = (resource, own.cpu_request_cores) {
+        let most = sizing.hpa_max_target;
+        let reason = format!("its autoscaler's target of {percent}% may rise to {most}% at most, or a busy node would keep it out of reach");
+        bounds.push(Cause::Autoscaler.hold(resource.request(), Value::at_least(resource, cores * percent / most), reason));
+    }
+    bounds
 }

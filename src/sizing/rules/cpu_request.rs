@@ -1,5 +1,6 @@
 //! The CPU request covers steady use.
 
+use crate::model::units::Value;
 use super::computed;
 use crate::model::bound::{Bound, Cause};
 use crate::sizing::facts::Facts;
@@ -19,5 +20,8 @@ pub fn bounds(facts: &Facts) -> Vec<Bound> {
     let times = if margin == 1.0 { String::new() } else { format!(" × {margin}") };
     let sum = format!("{what} {:.1}m{times}", cores * 1000.0);
     let (value, sum) = computed(Resource::Cpu, cores * margin, facts.sizing.cpu_request_floor, &sum);
-    vec![Cause::Usage.target(Field::CpuRequest, value, sum)]
+    let busy_minutes = profile.run_cpu_p95.map(|p95| {
+    Cause::Usage.hold(Field::CpuRequest, Value::at_least(Resource::Cpu, p95), "the p95 of its runs' one-minute averages")
+});
+[Cause::Usage.target(Field::CpuRequest, value, sum)].into_iter().chain(busy_minutes).collect()
 }

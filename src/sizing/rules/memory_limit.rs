@@ -1,6 +1,8 @@
-//! The memory limit covers the peak.
+//! A memory limit reserves nothing. It rises to cover the peak, and comes down only where that frees something.
+//!
+//! With no target, the solver keeps today's limit unless a ratio or the Guaranteed class pulls it toward the request.
 
-use super::computed;
+use super::{computed, distress, node};
 use crate::model::bound::{Bound, Cause};
 use crate::sizing::facts::Facts;
 use crate::model::profile::Profile;
@@ -16,14 +18,31 @@ const FIELD: Field = Field::MemoryLimit;
 const UNPROVEN_MARGIN: f64 = 1.5;
 
 pub fn bounds(facts: &Facts) -> Vec<Bound> {
-    let profile = facts.profile;
-    let Some(peak) = stats::max_known([profile.memory.high_water, profile.sampled_peak()]) else {
+    let Some((least, sum)) = facts.least_limit() else {
         return vec![Cause::Unknown.no_lowering(FIELD, "no memory use was measured")];
     };
-    match facts.current().memory_limit_bytes {
-        Some(current) => adjusted(facts, current, peak),
-        None => vec![first(facts, peak)],
+    if facts.today()[FIELD] == Value::Unlimited {
+        return vec![first(facts, least, sum)];
     }
+    let mut bounds = raises(facts);
+    let unproven = (!facts.profile.memory.high_water_complete).then_some("there is no high-water mark, and samples can miss a spike");
+    bounds.push(match reason_to_keep(facts.profile).or(unproven) {
+        Some(reason) => Cause::Unknown.no_lowering(FIELD, reason),
+        None => Cause::Runtime.hold(FIELD, least, format!("the least limit is {sum}")),
+    });
+    if facts.sizing.tighten_limits {
+        bounds.extend(tightened(facts));
+    } else {
+        bounds.push(Cause::Usage.prefers_today(FIELD, "a lower limit would free nothing"));
+    }
+    bounds
+}
+
+/// For where a lower limit is worth having.
+pub fn tightened(facts: &Facts) -> Option<Bound> {
+    let (least, sum) = facts.least_limit()?;
+    let today = facts.today()[FIELD];
+    (least < today && today != Value::Unlimited).then(|| Cause::Usage.target(FIELD, least, sum))
 }
 
 /// The limit that a peak calls for, and the sum.
@@ -33,13 +52,26 @@ fn above(peak: f64, what: &str, sizing: &Sizing) -> (Value, String) {
     computed(Resource::Memory, scaled.max(padded), 0.0, &format!("{what} {} {rule}", show(peak)))
 }
 
-/// The sampled peak less the page cache in it, which the kernel would reclaim before it killed.
-fn peak_without_cache(profile: &Profile) -> Option<f64> {
-    let peak = profile.sampled_peak()?;
-    match profile.memory.cache.zip(profile.memory.rss_max) {
-        Some((cache, rss)) if cache > 0.1 * peak => Some((peak - cache).max(rss)),
-        _ => Some(peak),
+fn raises(facts: &Facts) -> Vec<Bound> {
+    let (profile, today) = (facts.profile, facts.today()[FIELD]);
+    let mut raises = Vec::new();
+    // Only what cannot be reclaimed counts, and the mark includes page cache.
+    let resident = profile.memory.resident.map(|resident| (resident.peak, "peak without page cache"));
+    if let Some((peak, what)) = resident.or(profile.sampled_peak().map(|peak| (peak, "sampled peak"))) {
+        let (limit, sum) = above(peak, what, facts.sizing);
+        let fills = profile.memory.fills_limit || jvm::heap_fits(&facts.measured());
+        if fills && profile.kills.is_empty() && limit > today {
+            raises.push(Cause::Runtime.pin(FIELD, format!("{sum}, but its runtime fills whatever it gets")));
+        } else {
+            raises.push(Cause::Usage.floor(FIELD, limit, sum));
+        }
     }
+    let resized = Value::of(FIELD, profile.held().memory_limit_bytes);
+    if let Some(peak) = stats::max_known([profile.memory.high_water, profile.sampled_peak()]).filter(|_| resized > today) {
+        let (limit, sum) = above(peak, "peak", facts.sizing);
+        raises.push(Cause::Usage.floor(FIELD, limit.min(resized), format!("{sum}, within the {resized} that its pod was resized to")));
+    }
+    raises
 }
 
 /// Why the limit must not come down, whatever the samples say.
@@ -59,48 +91,27 @@ fn reason_to_keep(profile: &Profile) -> Option<&'static str> {
     }
 }
 
-fn adjusted(facts: &Facts, current: f64, peak: f64) -> Vec<Bound> {
-    let (profile, today) = (facts.profile, facts.today()[FIELD]);
-    let needed = peak_without_cache(profile).map(|peak| above(peak, "sampled peak", facts.sizing));
-    if let Some((limit, sum)) = needed.filter(|(limit, _)| *limit > today) {
-        return vec![Cause::Usage.target(FIELD, limit, sum)];
-    }
-    let (limit, sum) = above(peak, "peak", facts.sizing);
-    let resized = Value::of(FIELD, profile.held().memory_limit_bytes.or(Some(current)));
-    if limit > today && resized > today {
-        return vec![Cause::Usage.target(FIELD, limit.min(resized), format!("{sum}, within the {resized} that its pod was resized to"))];
-    }
-    if limit >= today {
-        return vec![Cause::Usage.no_lowering(FIELD, format!("{sum}, but that peak may be page cache, which is no reason to raise it"))];
-    }
-    let unproven = (!profile.memory.high_water_complete).then_some("there is no high-water mark, and samples can miss a spike");
-    let hold = match reason_to_keep(profile).or(unproven).map_or_else(|| jvm::lowest_limit(facts, current), Err) {
-        Ok(floor) => floor.map(|(floor, reason)| Cause::Runtime.hold(FIELD, Value::at_least(Resource::Memory, floor), reason)),
-        Err(reason) => Some(Cause::Unknown.no_lowering(FIELD, reason)),
-    };
-    hold.into_iter().chain([Cause::Usage.target(FIELD, limit, sum)]).collect()
-}
-
-fn first(facts: &Facts, peak: f64) -> Bound {
+fn first(facts: &Facts, least: Value, sum: String) -> Bound {
     let profile = facts.profile;
-    let obstacle = reason_to_keep(profile)
-        .or((!profile.kills.is_empty()).then_some("it was OOM-killed with no limit, so its demand is unknown"))
-        .or(jvm::is_jvm(facts).then_some("a first limit would change the heap that a JVM chooses"));
-    let proven = above(peak, "peak", facts.sizing);
-    let (value, sum) = match (obstacle, profile.sampled_peak()) {
-        (Some(_), _) if facts.pod.guaranteed => computed(Resource::Memory, 2.0 * peak, 0.0, "Guaranteed needs a limit: twice the peak"),
-        (Some(reason), _) => return Cause::Unknown.no_lowering(FIELD, reason),
-        (None, Some(sampled)) if !profile.memory.high_water_complete => {
-            let sum = format!("with no high-water mark, sampled peak {} × {UNPROVEN_MARGIN}", show(sampled));
-            computed(Resource::Memory, sampled * UNPROVEN_MARGIN, proven.0.figure().unwrap_or(0.0), &sum)
+    let (least, sum) = match profile.sampled_peak().filter(|_| is_unproven(facts)) {
+        Some(peak) if Some(peak * UNPROVEN_MARGIN) > least.figure() => {
+            let sum = format!("with no proof of its peak, sampled peak {} × {UNPROVEN_MARGIN}", show(peak));
+            computed(Resource::Memory, peak * UNPROVEN_MARGIN, 0.0, &sum)
         }
-        (None, _) => proven,
+        _ => (least, sum),
     };
-    Cause::Usage.target(FIELD, value, sum)
+    let too_large = node::room(facts, Resource::Memory).filter(|(room, _)| least > *room);
+    let obstacle = reason_to_keep(profile)
+        .or(distress::reason(facts))
+        .map(str::to_owned)
+        .or(too_large.map(|(_, node)| format!("the least limit is {least}, and {node}")));
+    match obstacle.filter(|_| !facts.pod.guaranteed) {
+        Some(reason) => Cause::Unknown.no_lowering(FIELD, reason),
+        None => Cause::Usage.target(FIELD, least, sum),
+    }
 }
 
 /// Whether a first limit would rest on too little.
 pub fn is_unproven(facts: &Facts) -> bool {
-    let profile = facts.profile;
-    !profile.memory.high_water_complete || reason_to_keep(profile).is_some() || !profile.kills.is_empty() || jvm::is_jvm(facts)
+    !facts.profile.memory.high_water_complete || reason_to_keep(facts.profile).is_some()
 }

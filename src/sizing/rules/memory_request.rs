@@ -14,18 +14,29 @@ const SHORTEST_RUN_SECONDS: f64 = 20.0;
 
 pub fn bounds(facts: &Facts) -> Vec<Bound> {
     let (profile, margin) = (facts.profile, facts.sizing.memory_request_margin);
-    let target = |bytes: f64, what: &str| {
+    // Page cache raises nothing, but a request that covers it today goes on doing so.
+let targets = |bytes: f64, what: &str, resident: Option<f64>| {
+    let sized = |bytes: f64, what: &str| {
         let sum = format!("{what} {} × {margin}", show(bytes));
-        let (value, sum) = computed(Resource::Memory, bytes * margin, facts.sizing.memory_request_floor, &sum);
-        Cause::Usage.target(FIELD, value, sum)
+        computed(Resource::Memory, bytes * margin, facts.sizing.memory_request_floor, &sum)
     };
-    if let Some(p95) = profile.steady.and_then(|steady| steady.memory_p95_bytes) {
-        return vec![target(p95, "steady p95")];
+    let (value, sum) = sized(bytes, what);
+    match resident.filter(|resident| *resident < bytes) {
+        Some(resident) => {
+            let (least, without_cache) = sized(resident, &format!("{what} without page cache"));
+            vec![Cause::Usage.target(FIELD, least, without_cache), Cause::Usage.hold(FIELD, value, format!("with page cache, {sum}"))]
+        }
+        None => vec![Cause::Usage.target(FIELD, value, sum)],
     }
-    let Some(peak) = profile.sampled_peak().filter(|_| profile.one_phase) else {
+};
+let resident = profile.memory.resident;
+if let Some(p95) = profile.steady.and_then(|steady| steady.memory_p95_bytes) {
+    return targets(p95, "steady p95", resident.and_then(|resident| resident.p95));
+}
+let Some(peak) = profile.sampled_peak().filter(|_| profile.one_phase) else {
         return vec![Cause::Unknown.no_lowering(FIELD, "no steady memory use was measured")];
     };
-    let mut bounds = vec![target(peak, "worst peak")];
+    let mut bounds = targets(peak, "worst peak", resident.map(|resident| resident.peak));
     let longest = stats::max_known(profile.finished_starts().map(|run| run.seconds)).unwrap_or(0.0);
     if !profile.kills.is_empty() {
         bounds.push(Cause::Kill.no_lowering(FIELD, "a run was OOM-killed"));

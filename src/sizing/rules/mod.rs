@@ -16,14 +16,17 @@ macro_rules! rules {
 rules! {
     admission,
     autoscaler,
+    boot,
     cpu_limit,
     cpu_request,
     distress,
     guaranteed,
     kills,
+    leak,
     memory_limit,
     memory_request,
     node,
+    replicas,
 }
 
 /// Rounds up, applies a floor, and ends the sum with its result.

@@ -340,7 +340,7 @@ impl Fetch<'_> {
         if let Some(scope) = &self.place.state {
             let newest = workloads
                 .iter()
-                .filter_map(|workload| workload.newest_pod());
+                .filter_map(|workload| workload.newest_pod(self.layout.window.end));
             let older = newest.filter(|pod| pod.created < self.layout.window.start);
             let read = |pod: &Pod| {
                 scope.read(

@@ -69,7 +69,11 @@ impl<'a> StatusSeries<'a> {
             "Completed" => ExitReason::Completed,
             _ => ExitReason::Failed,
         };
-        Some(Exit { time, reason })
+        Some(Exit {
+            code: None,
+            time,
+            reason,
+        })
     }
 }
 
@@ -394,6 +398,7 @@ fn exit(
         .last()
     {
         return Some(Exit {
+            code: None,
             time,
             reason: last_reason(noticed).unwrap_or(ExitReason::Failed),
         });
@@ -404,6 +409,7 @@ fn exit(
             .map(|change| change.0)
             .find(|time| *time >= next - CLOCK_SLACK);
         return Some(Exit {
+            code: None,
             time: estimate.min(dead_by),
             reason: last_reason(noticed.unwrap_or(next)).unwrap_or(ExitReason::Failed),
         });
@@ -431,6 +437,7 @@ fn exit(
             && listed_until < assembler.window.end - 4.0 * STATUS_LAG;
         return (is_current && (terminal.reason == ExitReason::OomKilled || !was_deleted))
             .then_some(Exit {
+                code: None,
                 time,
                 reason: terminal.reason,
             });
@@ -443,6 +450,7 @@ fn exit(
     };
     let reason = last_reason(listed_until).filter(|_| listed_until > last_sign + margin)?;
     Some(Exit {
+        code: None,
         time: estimate,
         reason,
     })

@@ -199,6 +199,7 @@ async fn read_shard(
         name: place.namespace.clone(),
         policy: job.state.policy.clone(),
         largest_node: place.largest_node,
+        earlier_policies: Vec::new(),
     };
     Ok((
         Shard {

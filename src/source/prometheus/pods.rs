@@ -163,6 +163,7 @@ impl Assembler {
                 status_known,
                 killed_earlier,
                 lives,
+                ..Container::default()
             });
             segments.push((own, owners));
         }
@@ -220,6 +221,7 @@ impl Assembler {
             created,
             active,
             containers,
+            ..Pod::default()
         })
     }
 }

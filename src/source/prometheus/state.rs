@@ -243,6 +243,7 @@ impl State {
             status,
             hpa_targets,
             pods,
+            ..Workload::default()
         }
     }
 }

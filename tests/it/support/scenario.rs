@@ -145,6 +145,7 @@ impl Scenario {
                     created: start,
                     active,
                     containers: vec![container],
+                    ..Pod::default()
                 });
             }
             let pod = pods.last_mut().unwrap();
@@ -162,7 +163,11 @@ impl Scenario {
                 readiness: run.ready.map_or(Readiness::Never, |age| {
                     Readiness::Within(Window::new(start + age, start + age))
                 }),
-                exit: run.exit.map(|reason| Exit { time: stop, reason }),
+                exit: run.exit.map(|reason| Exit {
+                    time: stop,
+                    reason,
+                    code: None,
+                }),
                 ..Life::default()
             });
             run.push_rows(*next_life, self.spec.cpu_limit_cores, rows);
