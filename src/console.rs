@@ -3,6 +3,9 @@
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::sync::{LazyLock, Mutex};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::time::uptime;
+use tracing_subscriber::prelude::*;
 
 use regex::{Regex, RegexBuilder};
 
@@ -88,6 +91,30 @@ fn any_spelling(letter: char) -> String {
         regex::escape(&plain)
     };
     format!(r"(?i-u:{percent}|\\u{code:04x}|&#0*{code};|&#x0*{code:x};|&[a-z]+;|\\?(?u:{plain}))")
+}
+
+/// From now on, bootfit's own `tracing` events are shown, through the same filter as any message.
+pub fn show_requests() {
+    struct Lines;
+
+    impl std::io::Write for Lines {
+        fn write(&mut self, event: &[u8]) -> std::io::Result<usize> {
+            say(String::from_utf8_lossy(event).trim_end());
+            Ok(event.len())
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), tracing::Level::DEBUG);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(|| Lines)
+        .with_level(false)
+        .with_target(false)
+        .with_timer(uptime());
+    tracing_subscriber::registry().with(lines).with(own).init();
 }
 
 #[cfg(test)]

@@ -50,6 +50,9 @@ struct Cli {
     /// Configuration file [default: bootfit.toml, if there is one]
     #[arg(long, global = true, env = "BOOTFIT_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Show each request with its size and time, and why it was split or tried again
+    #[arg(short, long, global = true)]
+    verbose: bool,
 }
 
 #[derive(Subcommand)]
@@ -225,6 +228,9 @@ pub fn main() -> ExitCode {
         }
     };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if cli.verbose {
+        console::show_requests();
+    }
     let own = matches.subcommand().map_or(&matches, |(_, own)| own);
     let typed = own
         .ids()

@@ -99,6 +99,12 @@ pub struct Container {
     pub status_known: bool,
     /// Its last OOM kill was before the window.
     pub killed_earlier: bool,
+    /// It may have exited, and no series gives the reason.
+    #[serde(default)]
+    pub kills_hidden: bool,
+    /// Some of its history was thinned, so that a minute's burst does not show.
+    #[serde(default)]
+    pub coarse: bool,
     /// `None` when the kubelet's probe counts are not scraped.
     pub probes: Option<Probes>,
     /// What its own series show it to be.

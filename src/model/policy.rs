@@ -93,12 +93,12 @@ impl Bounds {
 
     /// The value that a LimitRange keeps under `key`.
     pub fn constraint(&mut self, key: &str) -> Option<&mut Option<f64>> {
-        match key {
+        match key.to_lowercase().as_str() {
             "min" => Some(&mut self.min),
             "max" => Some(&mut self.max),
             "default" => Some(&mut self.default_limit),
-            "defaultRequest" => Some(&mut self.default_request),
-            "maxLimitRequestRatio" => Some(&mut self.max_ratio),
+            "defaultrequest" => Some(&mut self.default_request),
+            "maxlimitrequestratio" => Some(&mut self.max_ratio),
             _ => None,
         }
     }

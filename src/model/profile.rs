@@ -89,6 +89,10 @@ pub struct Profile {
     /// Of each life that was not OOM-killed.
     pub unkilled_peaks: Vec<LifePeak>,
     pub killed_earlier: bool,
+    /// It may have exited, and no series gives the reason.
+    pub kills_hidden: bool,
+    /// Some of its history was thinned, so that a minute's burst does not show.
+    pub coarse: bool,
     /// Exits other than OOM kills under today's values, if they are too many to be chance.
     pub exits: Option<Exits>,
     pub evictions: Vec<Eviction>,

@@ -317,3 +317,17 @@ impl Qos {
         }
     }
 }
+
+/// Added to pods by a webhook, so never a chart's main container.
+pub const INJECTED: [&str; 10] = [
+    "istio-proxy",
+    "istio-init",
+    "istio-validation",
+    "linkerd-proxy",
+    "linkerd-init",
+    "daprd",
+    "vault-agent",
+    "vault-agent-init",
+    "kuma-sidecar",
+    "kuma-init",
+];

@@ -65,9 +65,13 @@ impl<'a> Summary<'a> {
         let current = container.specs.first().map(|spec| spec.1);
         let kills = self.kills();
         let status_known = container.status_known;
+        let kills_hidden = self
+            .lives
+            .iter()
+            .any(|life| life.run.container.kills_hidden);
         let count = |phase| {
             Some(kills.iter().filter(|kill| kill.phase == phase).count())
-                .filter(|count| status_known || *count > 0)
+                .filter(|count| (status_known && !kills_hidden) || *count > 0)
         };
         let pooled: Vec<&Start> = starts
             .iter()
@@ -105,6 +109,8 @@ impl<'a> Summary<'a> {
                 .lives
                 .iter()
                 .any(|life| life.run.container.killed_earlier),
+            kills_hidden,
+            coarse: self.lives.iter().any(|life| life.run.container.coarse),
             doubt: self.doubt(),
             new_release_seconds: (of_release.len() < self.steady_records().count())
                 .then(|| span(of_release.iter().copied())),

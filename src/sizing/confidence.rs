@@ -91,6 +91,12 @@ pub fn judge(draft: &Draft) -> (Confidence, Vec<String>) {
         Medium,
         "start times are estimated from first samples",
     );
+    cap(profile.coarse, Medium, "some of its history is downsampled");
+    cap(
+        profile.kills_hidden,
+        Medium,
+        "no series gives the reasons for its exits",
+    );
     cap(profile.leak.is_some(), Medium, "it leaks");
     caps.sort_by_key(|cap| cap.0);
     let level = caps.first().map_or(Confidence::High, |cap| cap.0);

@@ -1,5 +1,6 @@
 //! Finding the place in the tree that sets each container's resources.
 
+use crate::model::resources::INJECTED;
 use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
@@ -97,19 +98,6 @@ const OPERATORS: [(&str, &str, &str, &str, &str, &str); 10] = [
         "vmagent",
         "spec.resources",
     ),
-];
-/// Added to pods by a webhook, so never a chart's main container.
-const INJECTED: [&str; 10] = [
-    "istio-proxy",
-    "istio-init",
-    "istio-validation",
-    "linkerd-proxy",
-    "linkerd-init",
-    "daprd",
-    "vault-agent",
-    "vault-agent-init",
-    "kuma-sidecar",
-    "kuma-init",
 ];
 
 pub struct Miss {

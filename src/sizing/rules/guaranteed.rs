@@ -56,7 +56,8 @@ fn cpu(facts: &Facts) -> Vec<Bound> {
         let (value, sum) = sized(cores, sum);
         bounds.push(cause.floor(FIELD, value, sum));
     }
-    let reason_to_keep = if profile.one_phase {
+    bounds.extend(profile.coarse.then(|| Cause::Unknown.no_lowering(FIELD, "downsampled history hides its bursts")));
+let reason_to_keep = if profile.one_phase {
         "a job's limits are never lowered"
     } else if profile.finished_starts().next().is_none() {
         "no whole boot was measured"

@@ -14,7 +14,11 @@ const NEVER_UP_MARGIN: f64 = 2.0;
 pub fn bounds(facts: &Facts) -> Vec<Bound> {
     let kills = &facts.profile.kills;
     let mut bounds = limit_floors(facts);
-    let limit = |kill: &&Kill| Value::of(Field::MemoryLimit, kill.memory_limit_bytes);
+    if facts.profile.kills_hidden {
+    let reason = "no series gives the reasons for its exits, which may be OOM kills";
+    bounds.extend([Field::MemoryRequest, Field::MemoryLimit].map(|field| Cause::Unknown.no_lowering(field, reason)));
+}
+let limit = |kill: &&Kill| Value::of(Field::MemoryLimit, kill.memory_limit_bytes);
     let today = Value::of(Field::MemoryLimit, facts.profile.held().memory_limit_bytes).min(facts.today()[Field::MemoryLimit]);
     let recent: Vec<&Kill> = kills.iter().filter(|kill| limit(kill) >= today).collect();
     if !recent.is_empty() {
