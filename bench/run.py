@@ -18,6 +18,7 @@ from pathlib import Path
 import section_accuracy
 import section_commands
 import section_controller
+import section_growth
 import section_krr
 import section_tree
 from options import parse
@@ -27,6 +28,7 @@ from tables import paragraph
 SECTIONS = {
     "krr": section_krr.run,
     "commands": section_commands.run,
+    "growth": section_growth.run,
     "tree": section_tree.run,
     "controller": section_controller.run,
     "accuracy": section_accuracy.run,

@@ -16,9 +16,10 @@ Json = dict[str, Any]
 WITHOUT_BOOT = ("flat", "sidecar", "diurnal")
 SCORE_TITLES = [
     "Limits below the true peak",
-    "Limits ÷ true peaks",
     "Memory requests ÷ true p95",
-    "CPU requests within 10% or 10m",
+    "CPU requests ÷ true p95",
+    "With two phases",
+    "Boots pushed past their budget",
     "Boots timed within 25% or two scrapes",
     "Boots invented",
     "Boot OOMs and leaks named rightly",
@@ -36,12 +37,13 @@ def tally(hits: list[bool]) -> str:
 @dataclass
 class Score:
     scrape_seconds: float
-    limits: float = 0
-    peaks: float = 0
+    cpu_requests: float = 0
+    two_phase_requests: float = 0
+    cpu_p95s: float = 0
     requests: float = 0
     p95s: float = 0
     limit_too_low: list[bool] = field(default_factory=list)
-    cpu_close: list[bool] = field(default_factory=list)
+    boot_late: list[bool] = field(default_factory=list)
     boot_timed: list[bool] = field(default_factory=list)
     boot_invented: list[bool] = field(default_factory=list)
     trouble_named: list[bool] = field(default_factory=list)
@@ -53,13 +55,16 @@ class Score:
         advised, findings = row["recommended"], {finding["id"] for finding in row["findings"]}
         peak = max(known("boot_memory_peak"), known("steady_memory_max"))
         self.limit_too_low.append(advised["memory_limit_bytes"] < peak)
-        self.limits += advised["memory_limit_bytes"]
-        self.peaks += peak
         self.requests += advised["memory_request_bytes"]
         self.p95s += known("steady_memory_p95")
-        if "guaranteed-kept" not in findings:
-            cpu = known("steady_cpu_p95")
-            self.cpu_close.append(abs(advised["cpu_request_cores"] - cpu) <= max(0.1 * cpu, 0.01))
+        cores = advised["cpu_request_cores"]
+        self.cpu_requests += cores
+        self.two_phase_requests += (row["two_phase"] or {}).get("steady_cpu_request_cores", cores)
+        self.cpu_p95s += known("steady_cpu_p95")
+        if real["boot_cpu_seconds"]:
+            budget = min(max(300, 2 * known("startup_seconds_median")), 480)
+            is_lowered = cores < row["current"]["cpu_request_cores"]
+            self.boot_late.append(is_lowered and real["boot_cpu_seconds"] / cores > budget)
         boot, measured = known("startup_seconds_median"), (row["startup"] or {}).get("seconds") or 0
         if real["archetype"] in WITHOUT_BOOT:
             self.boot_invented.append(measured > boot + self.scrape_seconds)
@@ -73,9 +78,10 @@ class Score:
     def cells(self) -> list[str]:
         return [
             tally(self.limit_too_low),
-            ratio(self.limits, self.peaks),
-            f"{self.requests / self.p95s:.3f}",
-            share(self.cpu_close),
+            ratio(self.requests, self.p95s),
+            ratio(self.cpu_requests, self.cpu_p95s),
+            ratio(self.two_phase_requests, self.cpu_p95s),
+            tally(self.boot_late),
             share(self.boot_timed),
             tally(self.boot_invented),
             share(self.trouble_named),
@@ -99,6 +105,8 @@ def backtest_rows(backtest: Json) -> list[list[object]]:
             f"`{name}`",
             strategy["oom_kills"],
             strategy["throttled_starts"],
+            strategy["boots_past_budget"],
+            f"{strategy['hours_above_cpu_request'] / strategy['container_hours']:.1%}",
             f"{strategy['cpu_request_core_hours']:,.0f}",
             f"{strategy['memory_request_gib_hours']:,.0f}",
             ratio(strategy["memory_request_gib_hours"], strategies["krr"]["memory_request_gib_hours"]),
@@ -126,7 +134,7 @@ def run(options: Options, scratch: Path) -> None:
     paragraph("## Accuracy on simulated fleets")
     paragraph(
         f"Simulated data, not a real cluster: {options.workloads:,} workloads and 7 days a fleet, scored against the "
-        "generator's truth. CPU requests leave out Guaranteed pods."
+        "generator's truth."
     )
     table(["Seed", "Scrape", "High-water marks", "Read", *SCORE_TITLES], scores)
     paragraph("## Backtest on simulated fleets")
@@ -134,4 +142,5 @@ def run(options: Options, scratch: Path) -> None:
         "The same simulated fleets, at 30 s scrapes with high-water marks: advice from the first half of the week, "
         "replayed against the second. `krr` and `vpa` are emulations."
     )
-    table(["Seed", "Strategy", "OOM kills", "Throttled starts", "Core-hours", "GiB-hours", "Memory ÷ `krr`"], backtests)
+    harm = ["OOM kills", "Throttled starts", "Late boots", "Time above the CPU request"]
+    table(["Seed", "Strategy", *harm, "Core-hours", "GiB-hours", "Memory ÷ `krr`"], backtests)

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::model::advice::{Advice, SCHEMA};
-use crate::model::measured::{BOOT_THROTTLED, NOTICEABLE_SECONDS, PROBE_MARGIN};
+use crate::model::measured::{BOOT_THROTTLED, NOTICEABLE_SECONDS};
 use crate::model::profile::{NamespaceProfile, Phase, Profile, WorkloadProfile};
 use crate::model::quantity::GI;
 use crate::model::resources::{Resource, Resources, pod_total};
@@ -52,7 +52,7 @@ pub struct Score {
     pub oom_kills_at_most: usize,
     /// `null` when there was no start to throttle.
     pub throttled_starts: Option<usize>,
-    /// Starts that a lowered request would push past their budget, and its probe's margin, on a busy node.
+    /// Starts that a lowered request would push past their budget on a busy node.
     pub boots_past_budget: Option<usize>,
     /// The hours in which a container used more CPU than its request, and the hours that were measured.
     pub hours_above_cpu_request: f64,
@@ -344,7 +344,7 @@ fn boots_past_budget(later: &Profile, contest: &Contest, request: Option<f64>) -
     else {
         return 0;
     };
-    let is_late = |work: &f64| work / request > PROBE_MARGIN * contest.boot_budget;
+    let is_late = |work: &f64| work / request > contest.boot_budget;
     later
         .finished_starts()
         .filter_map(|start| start.cpu_seconds)

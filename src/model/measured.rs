@@ -11,6 +11,8 @@ pub const NOTICEABLE_SECONDS: f64 = 5.0;
 /// Under this, a boot cannot be timed, and is over before a resize could follow.
 pub const SHORTEST_BOOT_SECONDS: f64 = 3.0;
 
+/// A boot with more than this multiple of the typical work was busy with something else too.
+const OUTLIER: f64 = 1.25;
 /// A probe allows this multiple of the boot.
 pub const PROBE_MARGIN: f64 = 1.25;
 
@@ -47,10 +49,15 @@ impl Measured {
         self.boot_is_throttled() || self.steady_is_throttled()
     }
 
-    /// The CPU-seconds of a boot that ran to its end.
+    /// The CPU-seconds of the heaviest boot that ran to its end, outliers aside.
     pub fn boot_work(&self) -> Option<f64> {
         let startup = self.startup.filter(|_| !self.one_phase)?;
-        startup.seconds.and(startup.cpu_seconds)
+        let typical = startup.seconds.and(startup.cpu_seconds)?;
+        Some(
+            startup
+                .most_cpu_seconds
+                .map_or(typical, |most| most.min(OUTLIER * typical)),
+        )
     }
 
     /// How long a boot takes on a busy node, where it gets only its request.

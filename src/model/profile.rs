@@ -233,6 +233,7 @@ pub struct Startup {
     pub ready_seconds: Option<f64>,
     pub slowest_ready_seconds: Option<f64>,
     pub cpu_seconds: Option<f64>,
+    pub most_cpu_seconds: Option<f64>,
     pub cpu_peak_cores: Option<f64>,
     #[serde(serialize_with = "whole")]
     pub memory_peak_bytes: Option<f64>,

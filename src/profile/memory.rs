@@ -2,16 +2,21 @@
 
 use super::frame::Record;
 use super::leak;
-use super::summary::{Figures, MEMORY_NOISE, Summary, max, sum};
+use super::summary::{Figures, MEMORY_NOISE, Summary, max, span, sum};
 use crate::model::inventory::ExitReason;
 use crate::model::profile::{Kill, Leak, LifePeak, MemoryEvidence, Phase, Resident};
 use crate::model::quantity::MI;
 use crate::model::stats;
+use crate::model::time::DAY;
 
 /// Limits that differ by this factor show whether memory follows the limit.
 const OTHER_LIMIT: f64 = 1.05;
 /// From this share, memory fills its limit.
 const FULL: f64 = 0.7;
+/// The shares of a limit that runtimes are usually told to fill.
+const SOFT_LIMIT: std::ops::Range<f64> = 0.78..0.96;
+/// Memory within this factor of its median is level.
+const FLAT: f64 = 1.06;
 
 impl Summary<'_> {
     pub fn memory_evidence(&self) -> MemoryEvidence {
@@ -58,7 +63,9 @@ impl Summary<'_> {
                     peak: resident.get("peak")? + self.left_in_pod(),
                 })
             }),
-            fills_limit: self.subject.newest.1.fills_limit || self.follows_its_limit(),
+            fills_limit: self.subject.newest.1.fills_limit
+                || self.follows_its_limit()
+                || self.rests_under_its_limit(),
         }
     }
 
@@ -69,6 +76,31 @@ impl Summary<'_> {
             .iter()
             .filter(|life| life.run.pod.is_active_at(self.end));
         stats::max_known(running.map(|life| life.run.container.left_in_pod)).unwrap_or(0.0)
+    }
+
+    /// After each boot it climbs to a level just under its limit, and for days never leaves it.
+    fn rests_under_its_limit(&self) -> bool {
+        let limit = self
+            .subject
+            .newest
+            .1
+            .specs
+            .last()
+            .and_then(|spec| spec.1.memory_limit_bytes);
+        let median = self.memory.and_then(|memory| memory.get("median"));
+        let (boot, peak) = (
+            max(self.startup_records(), "memory_max"),
+            max(self.steady_records(), "memory_max"),
+        );
+        let (Some(limit), Some(median), Some(boot), Some(peak)) = (limit, median, boot, peak)
+        else {
+            return false;
+        };
+        self.resident.is_none()
+            && span(self.steady_records()) >= 5.0 * DAY
+            && SOFT_LIMIT.contains(&(median / limit))
+            && FLAT * boot < median
+            && peak < FLAT * median
     }
 
     /// Under a higher limit it took about the same share of it.

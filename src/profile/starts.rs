@@ -100,6 +100,7 @@ impl Summary<'_> {
                 typical.iter().map(|start| start.ready_seconds),
             ),
             cpu_seconds: median(|start| start.cpu_seconds, 2),
+            most_cpu_seconds: stats::max_known(typical.iter().map(|start| start.cpu_seconds)),
             cpu_peak_cores: stats::max_known(starts.iter().map(|start| start.cpu_peak_cores)),
             memory_peak_bytes: stats::max_known(starts.iter().map(|start| start.memory_peak_bytes)),
             throttled_ratio: median(|start| start.throttled_ratio, 3),

@@ -121,7 +121,7 @@ impl<'a> Summary<'a> {
             replicas: self.replicas(),
             run_cpu_p95: self
                 .cpu
-                .and_then(|cpu| cpu.get("p95"))
+                .and_then(|cpu| Some(rounded(cpu.get("p95")?, 5)))
                 .filter(|_| subject.one_phase),
             leak: self.leak(&kills, &memory),
             kills,
@@ -147,9 +147,12 @@ impl<'a> Summary<'a> {
             .map(|pod| &pod.name)
             .collect();
         let replica = |life: &Figures| {
-            let p95 = life
-                .replica
-                .map(|record| record.filter(|own| own.value("seconds") >= DAY)?.get("p95"));
+            let p95 = life.replica.map(|record| {
+                record
+                    .filter(|own| own.value("seconds") >= DAY)?
+                    .get("p95")
+                    .map(|p95| rounded(p95, 5))
+            });
             (p95 != [None; 2] && !self.subject.one_phase).then(|| Replica {
                 pod: life.run.pod.name.clone(),
                 is_running: running.contains(&life.run.pod.name),
@@ -283,7 +286,7 @@ impl<'a> Summary<'a> {
     }
 }
 
-fn span<'a>(steady: impl Iterator<Item = Record<'a>> + Clone) -> f64 {
+pub fn span<'a>(steady: impl Iterator<Item = Record<'a>> + Clone) -> f64 {
     let first = stats::min(steady.clone().map(|record| record.value("first")));
     max(steady, "last")
         .zip(first)

@@ -14,7 +14,7 @@ const CADVISOR: &str =
 const STATE: &str = "Run kube-state-metrics 2.12 or later, and keep this metric in any allow-list.";
 
 /// Metrics of which any one will do, what is lost without them, and how to get them.
-const SIGNALS: [(&[&str], &str, &str); 20] = [
+const SIGNALS: [(&[&str], &str, &str); 24] = [
     (
         &["container_cpu_usage_seconds_total"],
         "Nothing can be analysed.",
@@ -27,13 +27,23 @@ const SIGNALS: [(&[&str], &str, &str); 20] = [
     ),
     (
         &["container_memory_max_usage_bytes"],
-        "Memory limits are never lowered.",
-        "Keep it in any allow-list. On cgroup v2 it needs Linux 5.19.",
+        "No memory limit is lowered, not even to keep a pod Guaranteed.",
+        "Keep it in any allow-list. On cgroup v2 it is always zero before Linux 5.19.",
     ),
     (
         &["container_memory_rss"],
         "Page cache in the working set can raise a limit.",
         CADVISOR,
+    ),
+    (
+        &["container_memory_total_active_file_bytes"],
+        "tmpfs and shared memory are not told from page cache.",
+        "Keep it, container_memory_total_inactive_file_bytes and container_memory_cache.",
+    ),
+    (
+        &["prober_probe_total"],
+        "Probe kills are not told from crashes, and every container may have a probe.",
+        "Scrape the kubelet's /metrics/probes.",
     ),
     (
         &["container_cpu_cfs_throttled_periods_total"],
@@ -89,6 +99,16 @@ const SIGNALS: [(&[&str], &str, &str); 20] = [
         "It exists only once a container has restarted. Keep it in any allow-list.",
     ),
     (
+        &["kube_pod_container_status_terminated_reason"],
+        "A Job's OOM kills are unknown.",
+        "It exists only once a container has ended. Keep it in any allow-list.",
+    ),
+    (
+        &["kube_pod_status_reason"],
+        "Evictions are not seen.",
+        STATE,
+    ),
+    (
         &[
             "kube_pod_container_status_ready",
             "kube_pod_status_ready_time",
@@ -122,7 +142,7 @@ const SIGNALS: [(&[&str], &str, &str); 20] = [
             "jvm_memory_bytes_used",
             "container_jvm_heap_used_bytes",
         ],
-        "A JVM's memory limit is never lowered.",
+        "A JVM's heap is unknown, so it counts as a quarter of the limit.",
         "Scrape Micrometer, the JMX exporter or OpenTelemetry with namespace and pod labels.",
     ),
 ];

@@ -2,8 +2,8 @@
 
 use super::facts::{Facts, PodFacts};
 use super::quota::Pods;
-use super::rules;
 use super::solve::{Solution, solve};
+use super::{rules, two_phase};
 use crate::model::advice::TwoPhase;
 use crate::model::bound::Bound;
 use crate::model::profile::Doubt;
@@ -81,14 +81,15 @@ impl<'a> Draft<'a> {
         is_first && rules::memory_limit::is_unproven(&self.facts)
     }
 
-    /// What new pods settle at if no advice is followed. Pods that were shrunk to about their advised size are taken
+    /// What new pods settle at if no advice is followed. Pods that were shrunk to about their steady size are taken
     /// to have two phases; any other resize is undone by a rollout.
     pub fn after_a_rollout(&self) -> Resources {
-        let (created, held, advised) = (
-            self.facts.current(),
-            self.facts.profile.held(),
-            self.outcome(),
-        );
+        let (created, Some(held)) = (self.facts.current(), self.facts.profile.resized) else {
+            return self.facts.current();
+        };
+        let advised: Resources = solve(self.facts.today(), &two_phase::after_boot(&self.bounds))
+            .size
+            .into();
         Resources::from_fn(
             |field| match (created[field], held[field], advised[field]) {
                 (Some(created), Some(held), Some(advised))

@@ -58,13 +58,11 @@ fn formats_carry_the_same_figures() {
             &rows[0]["recommended_memory_limit_bytes"][..],
             &rows[0]["findings_id"][..]
         ),
-        (18, "335544320", "memory-leak;steady-oom")
+        (18, "268435456", "memory-leak;steady-oom")
     );
-    assert!(
-        bootfit("analyze --sample -o markdown").ok().contains(
-            "| shop/api-gateway/nginx | 1s | 250m→10m | 1 | 512Mi→16Mi | 1Gi→68Mi | low |"
-        )
-    );
+    assert!(bootfit("analyze --sample -o markdown").ok().contains(
+        "| shop/api-gateway/nginx | 1s | 250m→10m, probe 3s | 1 | 512Mi→16Mi | 1Gi | low |"
+    ));
 }
 
 #[test]
@@ -210,11 +208,28 @@ fn a_snapshot_gives_the_same_advice_and_can_be_cut() {
     assert_between(
         search,
         "recommended.memory_limit_bytes",
-        768.0 * 1.25,
-        768.0 * 1.25,
+        768.0 * 2.0,
+        768.0 * 2.0,
     );
     bootfit_in(&folder, "analyze --from saved --end 1700000000")
         .fails(3, "change --end or --window");
+}
+
+#[test]
+fn a_snapshot_of_format_1_opens_whole() {
+    let path = repository("tests/data/format-1.bootfit");
+    let old = bootfit(&format!("analyze --from {} -o json", path.display())).json();
+    // The sample is the same recording in today's format.
+    let new = bootfit("analyze --sample -o json").json();
+    assert_same_advice(&old, &new, 0.02);
+    for name in ["checkout", "search", "notifier"] {
+        let [old, new] = [&old, &new].map(|analysis| container(analysis, name));
+        assert_eq!(
+            (&old["starts"], &old["current"]),
+            (&new["starts"], &new["current"])
+        );
+        assert!(old["probes"].is_null());
+    }
 }
 
 #[test]
@@ -237,7 +252,7 @@ fn a_damaged_or_newer_snapshot_is_refused() {
     newer
         .start_file("manifest.json", zip::write::SimpleFileOptions::default())
         .unwrap();
-    std::io::Write::write_all(&mut newer, br#"{"bootfit_snapshot": 2}"#).unwrap();
+    std::io::Write::write_all(&mut newer, br#"{"bootfit_snapshot": 3}"#).unwrap();
     newer.finish().unwrap();
     bootfit_in(&folder, "analyze --from newer").fails(3, "upgrade bootfit");
 }

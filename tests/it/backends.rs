@@ -21,12 +21,20 @@ fn sample() -> Value {
     bootfit("analyze --sample -o json").json()
 }
 
-const NOT_CORE: [&str; 4] = [
-    "max_usage",
-    "oom_events",
-    "container_spec_",
-    "container_start_time",
-];
+/// Of the series that bootfit reads, those that each stack keeps by default. Names are matched as prefixes.
+const EVERY_LIST: &str = "container_cpu_usage container_cpu_cfs container_memory_working_set \
+    container_memory_rss container_memory_cache kube_daemonset_status_desired kube_deployment_spec_replicas \
+    kube_node_status_allocatable kube_pod_container_resource kube_pod_container_status_last_terminated_reason \
+    kube_pod_container_status_restarts kube_pod_owner kube_pod_status_phase kube_replicaset_owner \
+    kube_resourcequota";
+const GRAFANA: &str = "kube_cronjob kube_deployment_status_condition kube_job kube_pod_completion_time \
+    kube_pod_container_info kube_pod_container_status_last_terminated_timestamp kube_pod_start_time \
+    kube_pod_status_reason kube_pod_init kube_statefulset";
+const AZURE: &str = "container_spec_cpu container_start_time kube_pod_container_info kube_pod_container_state_started \
+    kube_pod_start_time kube_pod_container_status_ready kube_pod_status_reason kube_pod_init_container_info \
+    kube_pod_init_container_resource kube_pod_init_container_status_terminated_reason \
+    kube_pod_init_container_status_ready kube_pod_init_container_status_restarts";
+const OPENSHIFT_MINIMAL: &str = "kube_statefulset_replicas";
 
 #[test]
 #[ignore = "needs Prometheus and the recording"]
@@ -97,44 +105,26 @@ fn victoria_metrics_stack_has_no_ids_and_repeats_the_resource_endpoint() {
 
 #[test]
 #[ignore = "needs Prometheus and the recording"]
-fn allow_lists_lower_no_memory_limit() {
-    let grafana = [
-        "state_started",
-        "status_ready",
-        "limitrange",
-        "horizontalpod",
-        "terminated_timestamp",
-    ];
-    let openshift_minimal = [
-        "state_started",
-        "kube_pod_start_time",
-        "terminated_timestamp",
-    ];
-    let google = ["resourcequota", "limitrange", "job_owner"];
-    for (dropped, seconds) in [
-        (&grafana[..], 60.0),
-        (&openshift_minimal, 30.0),
-        (&google, 30.0),
-    ] {
-        for analysis in analyses(|series| {
-            Some(
-                series
-                    .unless_named(&NOT_CORE)?
-                    .unless_named(dropped)?
-                    .scraped(seconds, 7.0, false),
-            )
-        }) {
+fn what_an_allow_list_drops_is_unknown() {
+    for (list, seconds) in [(GRAFANA, 60.0), (AZURE, 30.0), (OPENSHIFT_MINIMAL, 30.0)] {
+        let kept = |series: Series| {
+            let mut prefixes = EVERY_LIST.split_whitespace().chain(list.split_whitespace());
+            let is_kept = prefixes.any(|prefix| series.name.starts_with(prefix));
+            is_kept.then(|| series.scraped(seconds, 7.0, list == AZURE))
+        };
+        for analysis in analyses(kept) {
             assert_trouble_is_found(&analysis);
-            for row in items(&analysis["containers"])
-                .iter()
-                .filter(|row| !row["recommended"].is_null())
-            {
-                assert_between(
-                    row,
-                    "recommended.memory_limit_bytes",
-                    number(row, "current.memory_limit_bytes").unwrap(),
-                    f64::MAX,
-                );
+            let export = container(&analysis, "export");
+            assert_eq!(export["kind"], "CronJob");
+            assert!(export["steady"]["oom_kills"].is_null(), "{export}");
+            let rows = items(&analysis["containers"]).iter();
+            for row in rows.filter(|row| !row["recommended"].is_null()) {
+                // No list has LimitRanges, and one may put its default in place of a removed CPU limit.
+                for limit in ["memory_limit_bytes", "cpu_limit_cores"] {
+                    if let Some(current) = number(&row["current"], limit) {
+                        assert_between(row, &format!("recommended.{limit}"), current, f64::MAX);
+                    }
+                }
             }
         }
     }
@@ -142,21 +132,58 @@ fn allow_lists_lower_no_memory_limit() {
 
 #[test]
 #[ignore = "needs Prometheus and the recording"]
-fn azure() {
-    let dropped = [
-        "max_usage",
-        "oom_events",
-        "spec_memory",
-        "ready_time",
-        "terminated_timestamp",
-        "limitrange",
-        "job_owner",
-        "horizontalpod",
-    ];
-    for analysis in analyses(|series| Some(series.unless_named(&dropped)?.scraped(30.0, 7.0, true)))
+fn counters_that_lose_their_first_sample_shrink_no_boot() {
+    let found = analyses(|series| {
+        let dropped = [
+            "max_usage",
+            "start_time_seconds",
+            "quota",
+            "limitrange",
+            "job_owner",
+        ];
+        let mut series = series.unless_named(&dropped)?.scraped(30.0, 7.0, true);
+        // Google subtracts it from the later ones.
+        if series.name.ends_with("_total") && !series.samples.is_empty() {
+            let first = series.samples.remove(0).1;
+            series
+                .samples
+                .iter_mut()
+                .for_each(|sample| sample.1 -= first);
+        }
+        Some(series)
+    });
+    let whole = sample();
+    for (analysis, name) in found
+        .iter()
+        .flat_map(|found| ["checkout", "catalog", "pricing"].map(|name| (found, name)))
     {
-        assert_trouble_is_found(&analysis);
-        assert_eq!(container(&analysis, "export")["kind"], "CronJob");
+        let needed = number(container(&whole, name), "recommended.cpu_request_cores").unwrap();
+        assert_between(
+            container(analysis, name),
+            "recommended.cpu_request_cores",
+            0.9 * needed,
+            2.0,
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs Prometheus and the recording"]
+fn doctor_takes_a_mark_that_is_always_zero_for_missing() {
+    for factor in [1.0, 0.0] {
+        let data = store(|mut series| {
+            if series.name.contains("max_usage") {
+                series
+                    .samples
+                    .iter_mut()
+                    .for_each(|sample| sample.1 *= factor);
+            }
+            [series]
+        });
+        let doctor = Server::prometheus(&data, &[]).json(&format!("doctor {RECORDING}"));
+        let is_mark = |signal: &&Value| signal["metric"] == "container_memory_max_usage_bytes";
+        let mark = items(&doctor["signals"]).iter().find(is_mark).unwrap();
+        assert_eq!(mark["present"], factor > 0.0);
     }
 }
 
@@ -294,14 +321,20 @@ fn a_debug_container_and_an_evicted_pod_change_nothing() {
 #[test]
 #[ignore = "needs Prometheus and the recording"]
 fn clusters_are_never_merged() {
+    ["cluster", "clusterArn", "site"]
+        .into_iter()
+        .for_each(assert_clusters_are_apart);
+}
+
+fn assert_clusters_are_apart(label: &str) {
     let data = store(|series| {
-        let mut doubled = series.clone().with("cluster", "west");
+        let mut doubled = series.clone().with(label, "west");
         doubled
             .samples
             .iter_mut()
             .filter(|_| series.name.contains("cpu_usage"))
             .for_each(|sample| sample.1 *= 2.0);
-        [series.with("cluster", "east"), doubled]
+        [series.with(label, "east"), doubled]
     });
     let server = Server::prometheus(&data, &[]);
     assert_eq!(
@@ -316,7 +349,7 @@ fn clusters_are_never_merged() {
     let west = server.json(&format!("explain west:shop/checkout {RECORDING}"));
     assert_between(
         container(&west, "checkout"),
-        "recommended.cpu_request_cores",
+        "steady.cpu_p95_cores",
         0.036,
         0.046,
     );

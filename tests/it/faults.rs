@@ -51,6 +51,31 @@ fn each_kind_of_wrong_server_gives_one_message() {
         against(&Proxy::start(None, move |_| reply(status, body)), "").fails(3, words);
     }
     against(&Proxy::start(None, |_| Action::Hang), "--timeout 1s").fails(3, "no answer within 1 s");
+    against(&Proxy::start(None, |_| Action::Trickle), "--timeout 1s").fails(3, "within 1 s");
+}
+
+#[test]
+fn a_token_from_a_pipe_is_sent_every_time_and_never_logged() {
+    let proxy = Proxy::start(None, |request| {
+        let echo = request.header("authorization").unwrap_or("");
+        reply(if request.number < 3 { 503 } else { 403 }, echo)
+    });
+    let folder = tempfile::tempdir().unwrap();
+    let log = shell(
+        &folder,
+        &format!(
+            "env -i {BINARY} analyze -v --prometheus {} --token-file <(echo {SECRET}) 2>&1 || true",
+            proxy.url
+        ),
+    );
+    assert!(log.contains("503") && !log.contains(SECRET), "{log}");
+    let bearer = format!("Bearer {SECRET}");
+    let requests = proxy.requests();
+    let sent: Vec<_> = requests
+        .iter()
+        .map(|request| request.header("authorization"))
+        .collect();
+    assert_eq!(sent, [Some(bearer.as_str()); 3]);
 }
 
 #[test]
@@ -265,6 +290,31 @@ fn a_private_ca_a_client_certificate_and_a_path_prefix() {
 }
 
 #[test]
+#[ignore = "needs Prometheus, openssl and the recording"]
+fn a_self_signed_certificate_is_trusted_for_its_own_address_only() {
+    let data = Data::recording(60);
+    shell(
+        data.path(),
+        r#"
+        for name in server other; do
+          openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=$name -keyout $name.key -out $name.pem -addext subjectAltName=IP:127.0.0.1
+        done
+        echo 'tls_server_config: {cert_file: server.pem, key_file: server.key}' >web.yaml"#,
+    );
+    let server = Server::prometheus(&data, &["--web.config.file=web.yaml"]);
+    let run = |host: &str, file: &str| {
+        let url = format!("https://{host}:{}", server.port);
+        bootfit_in(
+            data.path(),
+            &format!("analyze {RECORDING} --prometheus {url} --ca-file {file}"),
+        )
+    };
+    assert!(run("127.0.0.1", "server.pem").ok().contains("checkout"));
+    run("127.0.0.1", "other.pem").fails(3, "certificate");
+    run("localhost", "server.pem").fails(3, "certificate");
+}
+
+#[test]
 #[ignore = "needs Prometheus and the recording"]
 fn faults_change_nothing() {
     let data = Data::recording(15);
@@ -400,10 +450,7 @@ fn a_server_that_dies_mid_run_or_an_interrupt_leaves_earlier_files_alone() {
     bootfit_in(&folder, "snapshot out/saved --sample").ok();
     let fingerprint = || shell(&folder, "find . -type f | sort | xargs sha256sum");
     let before = fingerprint();
-    let is_late = |request: &Request| {
-        request.text().contains("namespace=\"shop\"")
-            && request.text().contains("container_memory_rss")
-    };
+    let is_late = |request: &Request| request.text().contains("container_memory_rss");
 
     let dying = Proxy::start(Some(server.port), move |request| {
         if is_late(request) {

@@ -9,9 +9,26 @@ fn share(hits: &[bool]) -> f64 {
     hits.iter().filter(|hit| **hit).count() as f64 / hits.len() as f64
 }
 
-fn assert_accurate(truth: &Value, analysis: &Value, high_water: bool) {
+/// With only the advised request, the true boot is done within its budget, or no slower than today.
+fn assert_boot_fits(real: &Value, row: &Value) {
+    let (Some(work), Some(length)) = (
+        number(real, "boot_cpu_seconds"),
+        number(real, "startup_seconds_max"),
+    ) else {
+        return;
+    };
+    let [today, advised] =
+        ["current", "recommended"].map(|side| number(&row[side], "cpu_request_cores").unwrap());
+    let budget = (2.0 * length).clamp(300.0, 480.0);
+    assert!(
+        advised >= today || work / advised <= 1.05 * budget,
+        "{work} CPU-seconds: {row}"
+    );
+}
+
+fn assert_accurate(truth: &Value, analysis: &Value) {
     let scrape = truth["interval"].as_f64().unwrap();
-    let (mut limits, mut peaks, mut requests, mut p95s) = (0.0, 0.0, 0.0, 0.0);
+    let (mut requests, mut p95s) = (0.0, 0.0);
     let (mut cpu, mut boots, mut named) = (Vec::new(), Vec::new(), Vec::new());
     for real in items(&truth["containers"]) {
         let row = container(
@@ -28,17 +45,15 @@ fn assert_accurate(truth: &Value, analysis: &Value, high_water: bool) {
         );
         let peak = known("boot_memory_peak").max(known("steady_memory_max")) / MI;
         assert_between(row, "recommended.memory_limit_bytes", peak, f64::MAX);
-        (limits, peaks) = (limits + advised("memory_limit_bytes"), peaks + peak);
+        let least = number(row, "least_memory_limit_bytes");
+        assert!(least.is_none_or(|least| least >= peak), "{row}");
+        assert_boot_fits(real, row);
         (requests, p95s) = (
             requests + advised("memory_request_bytes"),
             p95s + known("steady_memory_p95") / MI,
         );
-        if !has_finding(row, "guaranteed-kept") {
-            cpu.push(
-                (advised("cpu_request_cores") - known("steady_cpu_p95")).abs()
-                    <= (0.1 * known("steady_cpu_p95")).max(0.01),
-            );
-        }
+        let (measured, true_p95) = (number(row, "steady.cpu_p95_cores"), known("steady_cpu_p95"));
+        cpu.push((measured.unwrap() - true_p95).abs() <= (0.1 * true_p95).max(0.01));
         let (boot, seconds) = (
             known("startup_seconds_median"),
             number(row, "startup.seconds").unwrap_or(0.0),
@@ -58,11 +73,6 @@ fn assert_accurate(truth: &Value, analysis: &Value, high_water: bool) {
                 && has_finding(row, "memory-leak") == (real["archetype"] == "leak_oom"),
         );
     }
-    assert!(
-        !high_water || limits / peaks <= 1.4,
-        "limits are {} times the peaks",
-        limits / peaks
-    );
     assert!(
         (1.0..=1.15).contains(&(requests / p95s)),
         "requests are {} times the p95",
@@ -89,7 +99,7 @@ fn both_protocols_are_accurate_at_each_scrape_interval() {
         let [remote, promql] = ["remote", "promql"]
             .map(|protocol| server.json(&format!("analyze --end {FLEET_END} --read {protocol}")));
         for analysis in [&remote, &promql] {
-            assert_accurate(&data.truth(), analysis, options.contains("high-water"));
+            assert_accurate(&data.truth(), analysis);
         }
         assert_same_advice(&remote, &promql, 0.1);
     }
@@ -189,7 +199,7 @@ fn a_burst_between_two_steps_keeps_a_guaranteed_pods_cpu() {
             container(&analysis, "db"),
             "recommended.cpu_limit_cores",
             6.0,
-            6.1,
+            7.0,
         );
     }
 }

@@ -147,7 +147,7 @@ fn each_naming_gives_the_heap_by_phase_and_a_limit_above_it() {
             assert_between(reports, "jvm.steady.gc_ratio", 0.009, 0.011);
             // The ceiling, what is measured outside it (128Mi where nothing is), and 64Mi that no series counts.
             let limit = 200.0 + if area.is_empty() { 128.0 } else { 70.0 } + 64.0;
-            assert_between(reports, "recommended.memory_limit_bytes", limit, limit);
+            assert_between(reports, "least_memory_limit_bytes", limit, limit);
             let checkout = container(&analysis, "checkout");
             assert!(
                 has_finding(checkout, "jvm-heap-exceeds-limit")

@@ -233,7 +233,8 @@ fn a_charts_autoscaler_follows_the_request() {
             values_of(&tree)["autoscaling"]["targetCPUUtilizationPercentage"].as_u64(),
             items(&report["changes"]).len()
         ),
-        (Some(250), 1)
+        // 50% of 500m is 89% of 278m.
+        (Some(89), 1)
     );
 }
 
@@ -293,9 +294,11 @@ fn an_autoscaler_and_a_boost_follow_an_overlays_names_and_labels() {
     tree.apply(&[spiky], "tree --remove-cpu-limits --two-phase cpu-boost");
     let built = tree.render("kustomize build prod");
     let of_kind = |kind: &str| built.iter().find(|object| object["kind"] == kind).unwrap();
-    assert_eq!(
-        of_kind("HorizontalPodAutoscaler")["spec"]["targetCPUUtilizationPercentage"],
-        100
+    assert_between(
+        of_kind("HorizontalPodAutoscaler"),
+        "spec.targetCPUUtilizationPercentage",
+        89.0,
+        90.0,
     );
     assert_eq!(
         of_kind("StartupCPUBoost")["selector"]["matchLabels"],

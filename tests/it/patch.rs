@@ -1,6 +1,7 @@
 //! `patch` on plain manifests: where it writes, what it holds back, and what it refuses.
 
 use serde_json::{Value, json};
+use std::fs;
 
 use crate::support::cluster::{Cluster, pod_of};
 use crate::support::scenario::resources;
@@ -271,10 +272,10 @@ fn doubtful_advice_only_raises_and_a_leak_is_not_fed() {
         ),
         (NOW, leak(), ALL, NOW),
         (NOW, leak(), "tree --feed-leaks", "500m 1 1500Mi 3Gi"),
-        // Raised for a release that has not run yet.
+        // Raised since the pods were measured.
         (
             "500m 1 3Gi 4Gi",
-            merged(web(NOW, WANTED), json!({"image": "app:0"})),
+            merged(web(NOW, WANTED), json!({"image": "app:1"})),
             ALL,
             "100m - 3Gi 4Gi",
         ),
@@ -341,6 +342,11 @@ fn a_request_and_its_autoscaler_move_together_or_not_at_all() {
             ("web.yaml", deployment("web", NOW, "").as_str()),
             ("hpa.yaml", &scaler),
         ]);
+        fs::write(
+            tree.path().join("bootfit.toml"),
+            "sizing.hpa_max_target = \"400%\"",
+        )
+        .unwrap();
         tree.apply(std::slice::from_ref(&scaled), ALL);
         assert_eq!(
             resources_of(&tree.objects("web.yaml"), "app"),
@@ -402,45 +408,6 @@ fn jvm_options_bound_the_memory_limit() {
             "{change}"
         );
     }
-}
-
-#[test]
-fn a_probe_that_the_new_request_would_outlast_is_flagged() {
-    let slow = merged(
-        web(NOW, WANTED),
-        json!({"startup": {"seconds": 20, "cpu_seconds": 12}}),
-    );
-    let probe = |failures| {
-        deployment(
-            "web",
-            NOW,
-            &format!("startupProbe: {{periodSeconds: 5, failureThreshold: {failures}}}"),
-        )
-    };
-    // 12 CPU-seconds ÷ 100m is 120 s.
-    let (_, report) = patched(&probe(12), slow.clone(), ALL);
-    let finding = &report["changes"][0]["findings"][0];
-    assert!(
-        finding["id"] == "startup-probe-tight"
-            && finding["message"]
-                .as_str()
-                .unwrap()
-                .contains("failureThreshold"),
-        "{finding}"
-    );
-    let enough: u32 = finding["message"]
-        .as_str()
-        .unwrap()
-        .split(|c: char| !c.is_ascii_digit())
-        .rfind(|word| !word.is_empty())
-        .unwrap()
-        .parse()
-        .unwrap();
-    assert!((24..=25).contains(&enough), "{finding}");
-    assert_eq!(
-        patched(&probe(enough), slow, ALL).1["changes"][0]["findings"],
-        json!([])
-    );
 }
 
 #[test]

@@ -86,12 +86,14 @@ fn assert_the_whole_story(analysis: &Value) {
     let row = |name| container(analysis, name);
     assert_between(row("checkout"), "startup.seconds", 52.0, 70.0);
     assert_between(row("checkout"), "startup.cpu_seconds", 10.5, 12.5);
+    // Its boot, in five minutes.
     assert_between(
         row("checkout"),
         "recommended.cpu_request_cores",
-        0.017,
-        0.025,
+        10.5 / 300.0,
+        14.0 / 300.0,
     );
+    assert_between(row("checkout"), "steady.cpu_p95_cores", 0.016, 0.025);
     for row in items(&analysis["containers"]) {
         let keeps_one = row["namespace"] == "shop" || row["workload"] == "postgres";
         assert!(
@@ -118,12 +120,7 @@ fn assert_the_whole_story(analysis: &Value) {
         (&7.into(), &9.into())
     );
     assert_eq!(row("thumbnailer")["steady"]["oom_kills"], 3);
-    assert_between(
-        row("api-gateway"),
-        "recommended.memory_limit_bytes",
-        64.0,
-        128.0,
-    );
+    assert_between(row("api-gateway"), "least_memory_limit_bytes", 64.0, 128.0);
     assert_between(row("api-gateway"), "recommended.cpu_limit_cores", 1.0, 1.0);
     assert!(
         has_finding(row("api"), "hpa-retune") && !has_finding(row("api-gateway"), "hpa-retune")
@@ -197,23 +194,17 @@ fn three_servers_agree() {
 
 #[test]
 #[ignore = "needs Prometheus and the recording"]
-fn every_query_file_can_be_pasted_into_prometheus() {
+fn every_listed_selector_can_be_pasted_into_prometheus() {
     let data = Data::recording(15);
     let server = Server::prometheus(&data, &[]);
-    for file in std::fs::read_dir(repository("queries"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .filter(|path| path.extension().is_some_and(|end| end == "promql"))
-    {
-        let answer = server.query(&std::fs::read_to_string(&file).unwrap(), 1_798_906_672);
-        assert_eq!(answer["status"], "success", "{}: {answer}", file.display());
-        assert_eq!(
-            items(&answer["data"]["result"]).is_empty(),
-            file.to_string_lossy().contains("/jvm-"),
-            "{}",
-            file.display()
-        );
+    let listed = std::fs::read_to_string(repository("queries/reads.promql")).unwrap();
+    let mut with_data = 0;
+    for selector in listed.lines().filter(|line| line.starts_with('{')) {
+        let answer = server.query(selector, 1_798_906_672);
+        assert_eq!(answer["status"], "success", "{selector}: {answer}");
+        with_data += usize::from(!items(&answer["data"]["result"]).is_empty());
     }
+    assert!(with_data >= 20, "{with_data}");
 }
 
 #[test]
@@ -261,4 +252,38 @@ fn doctor_measures_the_server() {
         server.url()
     ))
     .fails(3, "did you mean shop?");
+}
+
+#[test]
+#[ignore = "needs Prometheus and the recording"]
+fn advice_that_broke_a_real_cluster_is_not_given() {
+    let data = Data::after_change();
+    let analysis = Server::prometheus(&data, &[]).json("analyze --end 1799087560 --window 16m");
+    let row = |name| container(&analysis, name);
+    // Node.js gives its heap half of the limit, and aborted at 486Mi.
+    assert_between(
+        row("lookup"),
+        "recommended.memory_limit_bytes",
+        2048.0,
+        2048.0,
+    );
+    assert_between(
+        row("importer"),
+        "recommended.memory_limit_bytes",
+        512.0,
+        1024.0,
+    );
+    // Its probe killed it at 10m.
+    let [work, request] = ["startup.cpu_seconds", "recommended.cpu_request_cores"]
+        .map(|path| number(row("orders"), path).unwrap());
+    assert!(
+        work / request <= 300.0 && request >= 0.02,
+        "{work} CPU-seconds at {request}"
+    );
+    assert_between(
+        row("orders"),
+        "startup_probe_seconds",
+        1.2 * work / request,
+        375.0,
+    );
 }

@@ -41,8 +41,8 @@ fn a_boot_in_two_bursts_includes_the_pause() {
         advice.startup.unwrap().cpu_seconds,
         Some(30.0 * 2.0 + 90.0 * 0.1 + 60.0 * 1.5)
     );
-    // 300Mi × 1.1 and 300Mi + 64Mi.
-    assert_eq!(advice.recommended, Some(resources("100m - 330Mi 364Mi")));
+    // 159 CPU-seconds in twice the boot's 180 s, and 300Mi × 1.1.
+    assert_eq!(advice.recommended, Some(resources("442m - 330Mi 4Gi")));
 }
 
 #[test]
@@ -121,7 +121,11 @@ fn a_crash_loop_still_going_is_raised_once_and_never_shrunk() {
         (advice.steady, advice.startup.unwrap().oom_kills),
         (None, Some(6))
     );
-    assert_eq!(advice.recommended, Some(resources("500m - 512Mi 1000Mi")));
+    assert_eq!(advice.recommended, Some(resources("500m - 512Mi 1600Mi")));
+    assert_eq!(
+        (advice.startup.unwrap().seconds, advice.busy_boot_seconds),
+        (None, None)
+    );
     assert!(
         advice.has(StartupOom) && advice.has(CrashLoop) && advice.confidence == Confidence::Low
     );
@@ -169,12 +173,12 @@ fn a_release_that_crashes_keeps_the_old_ones_figures_from_shrinking_it() {
 #[test]
 fn a_boot_before_the_window_is_covered_by_the_high_water_mark() {
     let before = run(-600.0, &[(30.0, 2.0, 1000.0), (4200.0, 0.1, 200.0)]);
-    let marked = scenario(ROOMY, [before.clone()]).advice();
+    let marked = scenario(ROOMY, [before.clone()]).tight_advice();
     assert_eq!(
         (marked.starts, marked.startup, marked.has(NoStartSeen)),
         (0, None, true)
     );
-    assert_eq!(marked.recommended, Some(resources("100m - 220Mi 1200Mi")));
+    assert_eq!(marked.recommended, Some(resources("500m - 220Mi 1200Mi")));
 
     let unmarked = scenario(
         ROOMY,
@@ -183,8 +187,8 @@ fn a_boot_before_the_window_is_covered_by_the_high_water_mark() {
             ..before
         }],
     )
-    .advice();
-    assert_eq!(unmarked.recommended, Some(resources("100m - 220Mi 4Gi")));
+    .tight_advice();
+    assert_eq!(unmarked.recommended, Some(resources("500m - 220Mi 4Gi")));
     assert!(unmarked.has(MemoryLimitKept));
 }
 
@@ -203,7 +207,8 @@ fn a_first_limit_without_the_mark_is_wide_and_low_confidence() {
             advice.recommended.unwrap().memory_limit_bytes,
             advice.confidence
         ),
-        (Some(600.0 * MI), Confidence::Low)
+        // An unknown program may use only a quarter of it.
+        (Some(1600.0 * MI), Confidence::Low)
     );
 }
 
@@ -215,7 +220,7 @@ fn page_cache_alone_raises_no_limit() {
         ..run(0.0, &[(3600.0, 0.1, 1000.0)])
     };
     let advice = scenario("100m - 512Mi 1Gi", [full_of_cache]).advice();
-    assert_eq!(advice.recommended, Some(resources("100m - 1Gi 1Gi")));
+    assert_eq!(advice.recommended, Some(resources("100m - 512Mi 1Gi")));
 }
 
 #[test]
@@ -253,10 +258,10 @@ fn a_job_is_sized_from_its_runs_and_keeps_its_limit() {
         ..scenario(ROOMY, runs)
     }
     .advice();
-    // (30 × 0.9 + 60 × 0.3) ÷ 90, and 200Mi × 1.1.
+    // The busy minute's (30 × 0.9 + 30 × 0.3) ÷ 60, and not the whole run's 500m; and 200Mi × 1.1.
     assert_eq!(
         (advice.steady, advice.recommended),
-        (None, Some(resources("500m - 220Mi 4Gi")))
+        (None, Some(resources("600m - 220Mi 4Gi")))
     );
 }
 
@@ -275,6 +280,7 @@ fn guaranteed_stays_guaranteed_unless_configured() {
             Policy::default(),
             &with(Sizing {
                 qos,
+                usable_share: Some(1.0),
                 ..Sizing::default()
             }),
         )
@@ -285,7 +291,7 @@ fn guaranteed_stays_guaranteed_unless_configured() {
     assert_eq!(advised(QosChoice::Keep), Some(resources("2 2 600Mi 600Mi")));
     assert_eq!(
         advised(QosChoice::Burstable),
-        Some(resources("100m - 440Mi 600Mi"))
+        Some(resources("100m - 440Mi 2Gi"))
     );
 }
 
@@ -361,8 +367,11 @@ fn a_new_request_retunes_the_hpa() {
     .advice();
     assert_eq!(
         (advice.hpa[0].recommended_percent, advice.has(HpaRetune)),
-        (70.0 * 1.0 / 0.25, true)
+        // The request stops at 778m, where 700m is under 90% of it.
+        (89.0, true)
     );
+    assert_eq!(advice.outcome().cpu_request_cores, Some(0.778));
+    assert!(advice.has(HpaHoldsRequest));
 }
 
 #[test]
@@ -413,20 +422,20 @@ fn limits_leave_the_autoscalers_target_in_reach() {
             hpa_targets: target(resource),
             ..scenario(spec, [run(0.0, &[(3600.0, 0.1, 100.0)])])
         }
-        .advice()
+        .tight_advice()
     };
     // 60% of the old request, × 1.25.
     assert_eq!(
         idle(ROOMY, Resource::Memory).recommended,
         Some(resources("100m - 110Mi 1536Mi"))
     );
-    let guaranteed = idle("2 2 1Gi 1Gi", Resource::Cpu);
+    let guaranteed = idle("2400m 2400m 1Gi 1Gi", Resource::Cpu);
     assert_eq!(
         (
             guaranteed.recommended,
             guaranteed.hpa[0].recommended_percent
         ),
-        (Some(resources("1500m 1500m 164Mi 164Mi")), 80.0)
+        (Some(resources("1800m 1800m 164Mi 164Mi")), 80.0)
     );
 }
 
@@ -514,7 +523,7 @@ fn a_leak_shows_through_noise_and_in_a_new_release_and_growth_keeps_the_limit() 
         ),
         (vec![life(0.0, 10, &|hour| 400.0 + 8.0 * hour)], false, true),
     ] {
-        let advice = scenario(ROOMY, runs).advice();
+        let advice = scenario(ROOMY, runs).tight_advice();
         assert_eq!(
             (advice.has(MemoryLeak), advice.has(MemoryLimitKept)),
             (leaks, keeps_its_limit)
@@ -560,7 +569,7 @@ fn a_guaranteed_pod_gets_no_cpu_that_its_boot_does_not_wait_for_or_that_no_node_
     let mut busy = shard(
         &[scenario(
             "40 40 1Gi 1Gi",
-            [run(0.0, &[(3600.0, 35.0, 100.0)])],
+            [run(0.0, &[(3600.0, 40.0, 100.0)])],
         )],
         Policy::default(),
     );
@@ -569,25 +578,6 @@ fn a_guaranteed_pod_gets_no_cpu_that_its_boot_does_not_wait_for_or_that_no_node_
     assert_eq!(
         analysis["containers"][0]["recommended"]["cpu_request_cores"],
         54.0
-    );
-}
-
-#[test]
-fn a_boot_past_the_horizon_is_unknown_and_not_steady_state() {
-    let advice = scenario(
-        ROOMY,
-        [Run {
-            ready: Some(2400.0),
-            ..run(0.0, &[(2400.0, 2.0, 100.0), (7200.0, 0.1, 100.0)])
-        }],
-    )
-    .advice();
-    assert_eq!(
-        (
-            advice.startup.unwrap().seconds,
-            advice.recommended.unwrap().cpu_request_cores
-        ),
-        (None, Some(0.1))
     );
 }
 

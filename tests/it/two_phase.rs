@@ -184,7 +184,7 @@ fn startup_sizes_never_count_on_reductions_that_have_not_happened() {
 
 #[test]
 fn an_autoscalers_target_follows_what_shrunk_pods_hold() {
-    let scaler = "{kind: HorizontalPodAutoscaler, apiVersion: autoscaling/v1, metadata: {name: web}, spec: {scaleTargetRef: {name: web}, targetCPUUtilizationPercentage: 300}}";
+    let scaler = "{kind: HorizontalPodAutoscaler, apiVersion: autoscaling/v1, metadata: {name: web}, spec: {scaleTargetRef: {name: web}, targetCPUUtilizationPercentage: 160}}";
     let tree = Tree::of([
         ("web.yaml", deployment("web", NOW, "").as_str()),
         ("hpa.yaml", scaler),
@@ -198,7 +198,7 @@ fn an_autoscalers_target_follows_what_shrunk_pods_hold() {
     );
     assert_eq!(
         tree.objects("hpa.yaml")[0]["spec"]["targetCPUUtilizationPercentage"],
-        150
+        80
     );
 }
 

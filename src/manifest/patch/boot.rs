@@ -1,5 +1,6 @@
 //! The boot and what waits for it: a lower CPU request changes the probe with it, or does not go through.
 
+use crate::model::settings::DEFAULT_BOOT_BUDGET;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value as Json;
@@ -18,6 +19,8 @@ use crate::model::units::Value;
 use crate::sizing::quota::Pods;
 
 const DEFAULT_PROGRESS_DEADLINE: f64 = 10.0 * MINUTE;
+/// What the default boot budget calls for.
+const UNMEASURED_PROBE_SECONDS: f64 = PROBE_MARGIN * DEFAULT_BOOT_BUDGET;
 /// Flux's, for a HelmRelease.
 const DEFAULT_RELEASE_TIMEOUT: f64 = 5.0 * MINUTE;
 
@@ -75,7 +78,9 @@ fn must_fit(work: f64, seconds: f64, what: &str) -> Bound {
 /// For a probe that will not be changed.
 pub fn probe_bound(situation: &Situation, keep_probes: bool) -> Option<Bound> {
     let advice = situation.advice;
-    let work = advice.measured().boot_work()?;
+    let Some(work) = advice.measured().boot_work() else {
+        return unmeasured_boot_bound(situation, keep_probes);
+    };
     match &situation.probe {
         Probe::Seen(probe) if keep_probes => {
             let what = format!(
@@ -95,6 +100,36 @@ pub fn probe_bound(situation: &Situation, keep_probes: bool) -> Option<Bound> {
             Some(must_fit(work, slowest, &what))
         }
         _ => None,
+    }
+}
+
+fn has_unmeasured_boot(advice: &Advice) -> bool {
+    advice.steady.is_some() && !advice.one_phase && advice.measured().boot_work().is_none()
+}
+
+/// With no boot measured, all that is known is that today's request fits today's probe. So the probe widens in
+/// proportion, and only so far: otherwise each quiet week would halve the request again.
+fn unmeasured_boot_bound(situation: &Situation, keep_probes: bool) -> Option<Bound> {
+    let advice = Some(situation.advice).filter(|advice| has_unmeasured_boot(advice))?;
+    match &situation.probe {
+        Probe::Absent => None,
+        Probe::Unseen if advice.probes.is_some_and(|probes| !probes.can_kill) => None,
+        Probe::Seen(probe) if !keep_probes => {
+            let share = probe.budget() / UNMEASURED_PROBE_SECONDS;
+            let least = Value::at_least(
+                Resource::Cpu,
+                share * situation.today()[Field::CpuRequest].figure()?,
+            );
+            let reason = format!(
+                "no boot was measured, and its probe is not widened past {}",
+                readable_duration(UNMEASURED_PROBE_SECONDS)
+            );
+            Some(Cause::Boot.hold(Field::CpuRequest, least, reason))
+        }
+        _ => Some(Cause::Boot.no_lowering(
+            Field::CpuRequest,
+            "no boot was measured, and its probes stay as they are",
+        )),
     }
 }
 
@@ -137,10 +172,15 @@ pub fn widened_probe(
     let (Probe::Seen(probe), true) = (&situation.probe, to < from) else {
         return None;
     };
+    let in_proportion = || {
+        Some((probe.budget() * from? / to?).ceil())
+            .filter(|_| has_unmeasured_boot(situation.advice))
+    };
     let needed = situation
         .advice
         .measured()
         .probe_seconds(to)
+        .or_else(in_proportion)
         .filter(|needed| *needed > probe.budget())?;
     let (had, needs) = (readable_duration(probe.budget()), readable_duration(needed));
     let line = if probe.key == STARTUP_PROBE {

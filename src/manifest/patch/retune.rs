@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::autoscaler::Target;
+use super::decision::Situation;
 use super::slot::Home;
 use super::workload::{Item, Workload};
 use crate::manifest::pod::Template;
 use crate::manifest::transaction::Tree;
-use crate::model::advice::Advice;
 use crate::model::bound::{Bound, Cause};
 use crate::model::json::read_resources;
 use crate::model::resources::{Resource, Resources, Role};
@@ -53,10 +53,19 @@ impl Workload<'_> {
     pub fn autoscaler_bounds(
         &self,
         targets: &Targets,
-        advice: &Advice,
+        situation: &Situation,
         pod_level: Resources,
     ) -> Vec<Bound> {
-        let mut bounds = Vec::new();
+        let (advice, mut bounds) = (situation.advice, Vec::new());
+        // A target goes with what the pods hold, until the manifest has moved on from them.
+        let written = situation.effective(situation.written);
+        let own = Resources::from_fn(|field| {
+            if written[field] == advice.current[field] {
+                advice.held()[field]
+            } else {
+                written[field]
+            }
+        });
         for target in &targets.in_tree {
             let container = target.container.as_deref();
             let divides_by_pod =
@@ -71,7 +80,7 @@ impl Workload<'_> {
                     target.resource,
                     target.percent,
                     requests,
-                    advice.held(),
+                    own,
                     self.options.settings.of(advice),
                 ));
             }

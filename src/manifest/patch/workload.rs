@@ -81,9 +81,8 @@ impl<'a> Workload<'a> {
                     .obstacle(tree.workspace, &slot.block, format!("{error:#}"))
             };
             let item = items.push_mut(item.map_err(obstacle)?);
-            item.situation
-                .bounds
-                .extend(self.autoscaler_bounds(&targets, advice, pod_level[0]));
+            let bounds = self.autoscaler_bounds(&targets, &item.situation, pod_level[0]);
+            item.situation.bounds.extend(bounds);
         }
         let rules = room.rules(&self.siblings, shape, self.options);
         let situations = items.iter_mut().map(|item| &mut item.situation).collect();

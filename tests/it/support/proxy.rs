@@ -1,8 +1,11 @@
 //! A loopback proxy that injects faults and records requests.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
+
+use url::form_urlencoded;
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -32,6 +35,52 @@ impl Request {
             .decode_utf8_lossy()
             .into_owned()
     }
+
+    /// The path after `/api/v1/`, without the query.
+    pub fn endpoint(&self) -> &str {
+        let path = self.path().split('?').next().unwrap();
+        path.trim_start_matches("/api/v1/")
+    }
+
+    /// From the query and from a form.
+    pub fn parameters(&self) -> BTreeMap<String, String> {
+        let query = self.path().split_once('?').map_or("", |parts| parts.1);
+        form_urlencoded::parse(query.as_bytes())
+            .chain(form_urlencoded::parse(&self.body))
+            .map(|(name, value)| (name.into_owned(), value.into_owned()))
+            .collect()
+    }
+
+    /// The status and the body that a server gives to this request.
+    pub fn send(&self, port: u16) -> (u16, Vec<u8>) {
+        // HTTP/1.0 keeps the body in one piece.
+        let head = self.head.replacen("HTTP/1.1", "HTTP/1.0", 1);
+        let mut server = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        server
+            .write_all(&[head.as_bytes(), &self.body].concat())
+            .unwrap();
+        let mut reply = Vec::new();
+        server.read_to_end(&mut reply).unwrap();
+        let status = std::str::from_utf8(&reply[9..12]).unwrap().parse().unwrap();
+        (status, reply.split_off(head_length(&reply)))
+    }
+
+    /// A GET of the same endpoint with other parameters.
+    pub fn with(&self, parameters: &BTreeMap<String, String>) -> Self {
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(parameters)
+            .finish();
+        Self {
+            number: self.number,
+            head: format!("GET /api/v1/{}?{query} HTTP/1.1\r\n\r\n", self.endpoint()),
+            body: Vec::new(),
+        }
+    }
+}
+
+fn head_length(reply: &[u8]) -> usize {
+    let blank_line = reply.windows(4).position(|bytes| bytes == b"\r\n\r\n");
+    blank_line.unwrap() + 4
 }
 
 pub enum Action {
@@ -42,6 +91,8 @@ pub enum Action {
     Cut,
     Drop,
     Hang,
+    /// A byte every tenth of a second, without end.
+    Trickle,
 }
 
 pub fn reply(status: u16, body: &str) -> Action {
@@ -129,11 +180,7 @@ fn serve(
         Action::Pass => client.write_all(&forward()?),
         Action::Cut => {
             let reply = forward()?;
-            let head = reply
-                .windows(4)
-                .position(|bytes| bytes == b"\r\n\r\n")
-                .unwrap()
-                + 4;
+            let head = head_length(&reply);
             client.write_all(&reply[..(head + reply.len()) / 2])
         }
         Action::Reply(status, headers, body) => {
@@ -144,6 +191,13 @@ fn serve(
             client.write_all(&[head.as_bytes(), &body].concat())
         }
         Action::Drop => Ok(()),
+        Action::Trickle => {
+            client.write_all(b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n\r\n")?;
+            loop {
+                client.write_all(b" ")?;
+                std::thread::sleep(std::time::Duration::from_millis(100));
+            }
+        }
         Action::Hang => reader.read_to_end(&mut Vec::new()).map(drop),
     }
 }

@@ -54,9 +54,10 @@ impl Series {
 }
 
 static RECORDED: LazyLock<Vec<Series>> = LazyLock::new(|| {
-    let wanted = "^(container_(cpu_(usage|cfs_periods|cfs_throttled_periods)|memory_(working|rss|max)|oom|start|spec_(cpu_quota|cpu_period|memory_limit))|\
-        kube_(pod_(owner|start_time|completion|status_ready_time|(init_)?container_(info|resource|state|status_(last|ready|restarts|terminated_reason)))|\
-        replicaset_owner|job_owner|resourcequota|limitrange|horizontalpodautoscaler_(info|spec_target)|deployment_spec_(replicas|strategy)|cronjob_info))";
+    let wanted = "^(prober_|container_(cpu_(usage|cfs_periods|cfs_throttled_periods)|memory_(working|rss|max|cache|total)|oom|start|spec_(cpu_quota|cpu_period|memory_limit))|\
+        kube_(pod_(owner|start_time|completion|status_(ready_time|phase|reason)|(init_)?container_(info|resource|state|status_(last|ready|restarts|terminated_reason)))|\
+        replicaset_owner|job_owner|resourcequota|limitrange|horizontalpodautoscaler_(info|spec_target)|node_status_allocatable|\
+        deployment_(spec_(replicas|strategy)|status_condition)|daemonset_status_desired|statefulset_replicas|cronjob_info))";
     let text = shell(
         shared("recording"),
         &format!("zstd -dc metrics-15s.om.zst | grep -E '{wanted}'"),

@@ -123,6 +123,13 @@ impl Scenario {
         .remove(0)
     }
 
+    /// With limits that come down as far as the peak allows.
+    pub fn tight_advice(&self) -> Advice {
+        let mut settings = Settings::default();
+        (settings.sizing.tighten_limits, settings.sizing.usable_share) = (true, Some(1.0));
+        advise(std::slice::from_ref(self), Policy::default(), &settings).remove(0)
+    }
+
     fn workload(&self, rows: &mut Rows, next_life: &mut u32, end: f64) -> Workload {
         let mut pods: Vec<Pod> = Vec::new();
         for (index, run) in self.runs.iter().enumerate() {
@@ -212,7 +219,10 @@ pub fn shard(scenarios: &[Scenario], policy: Policy) -> Shard {
 }
 
 pub fn advise(scenarios: &[Scenario], policy: Policy, settings: &Settings) -> Vec<Advice> {
-    let shard = shard(scenarios, policy);
+    advise_on(shard(scenarios, policy), settings)
+}
+
+pub fn advise_on(shard: Shard, settings: &Settings) -> Vec<Advice> {
     let workloads = bootfit::profile::profile(&shard, settings, false).unwrap();
     bootfit::sizing::advise(
         &NamespaceProfile {

@@ -84,12 +84,22 @@ pub struct Data(pub TempDir);
 
 impl Data {
     pub fn recording(scrape: u32) -> Self {
+        Self::unpacked("recording", scrape)
+    }
+
+    /// A cluster before and after advice that broke two of its workloads.
+    pub fn after_change() -> Self {
+        Self::unpacked("recording-after-change", 30)
+    }
+
+    fn unpacked(name: &str, scrape: u32) -> Self {
         let folder = tempfile::tempdir().unwrap();
+        let archive = shared(&format!("{name}/tsdb-{scrape}s.tar.zst"));
         shell(
             &folder,
             &format!(
                 "tar --zstd -xf {} && mv tsdb-{scrape}s data",
-                shared(&format!("recording/tsdb-{scrape}s.tar.zst")).display()
+                archive.display()
             ),
         );
         Self(folder)

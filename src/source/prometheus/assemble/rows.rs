@@ -58,9 +58,14 @@ pub fn push(
         .inside(segment.reach)
         .first()
         .map_or(f64::MAX, |sample| sample.0);
-    let birth = life
-        .start
-        .filter(|start| *start >= context.window.start && first - start <= longest_raw);
+    // Google drops a counter's first sample and subtracts it from the rest, so that part of the boot is lost.
+    let lost_first = |start: f64| {
+        let earlier = Window::new(start + NEWBORN_SECONDS, first - spacing / 2.0);
+        !memory.inside(earlier).is_empty()
+    };
+    let birth = life.start.filter(|start| {
+        *start >= context.window.start && first - start <= longest_raw && !lost_first(*start)
+    });
     let settled = Window::new(
         life.start
             .map_or(f64::MIN, |start| start + NEWBORN_SECONDS)

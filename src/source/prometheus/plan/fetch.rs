@@ -23,6 +23,8 @@ use crate::source::prometheus::wire::series::{PodKey, Sample};
 /// Steps that share no factor with a minute, so that a job which recurs every 5 or 15 minutes is
 /// met at every phase.
 const STEPS: [f64; 7] = [67.0, 127.0, 337.0, 487.0, 787.0, 1087.0, 1387.0];
+/// The most steps in a window. They put a p95 within a few percent.
+const POINTS: f64 = 800.0;
 /// The status of a starting pod is read for this long, and further only if it is not Ready by then.
 const USUALLY_READY: f64 = 4.0 * MINUTE;
 /// A request costs a server about as much as this many samples.
@@ -66,14 +68,9 @@ impl<'a> Fetch<'a> {
             })
         });
         let (pods, window): (Vec<Pod>, _) = (pods.collect(), layout.window);
-        // Remote read brings every sample anyway, so it can afford more points. A huge workload needs fewer from each pod.
-        let points = if client.can.remote_read.is_set() {
-            2000.0
-        } else {
-            800.0
-        };
-        let wanted =
-            (window.seconds() / points * (pods.len() as f64 / 400.0).max(1.0)).max(layout.spacing);
+        // A huge workload needs fewer points from each pod.
+        let points = POINTS / (pods.len() as f64 / 400.0).max(1.0);
+        let wanted = (window.seconds() / points).max(layout.spacing);
         let step = STEPS
             .into_iter()
             .find(|step| *step >= wanted)
