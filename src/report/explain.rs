@@ -127,7 +127,7 @@ pub fn arithmetic(advice: &Advice) -> Document {
             .text("The current release has been lighter for a week, so earlier ones are left out."),
     }
     let boot = advice.busy_boot_seconds.zip(advice.startup_probe_seconds).map(|(boot, probe)| {
-    format!("On a busy node the boot gets only its request and takes {}, so a startup probe must allow {}.", duration(boot), duration(probe))
+    format!("On a busy node the boot gets only its request and takes {}, so a startup probe must allow {probe}s.", duration(boot))
 });
     let least = advice.least_memory_limit_bytes.map(|least| {
         format!(

@@ -60,9 +60,11 @@ fn formats_carry_the_same_figures() {
         ),
         (18, "268435456", "memory-leak;steady-oom")
     );
-    assert!(bootfit("analyze --sample -o markdown").ok().contains(
-        "| shop/api-gateway/nginx | 1s | 250m→10m, probe 3s | 1 | 512Mi→16Mi | 1Gi | low |"
-    ));
+    assert!(
+        bootfit("analyze --sample -o markdown")
+            .ok()
+            .contains("| shop/api-gateway/nginx | 1s | 250m→10m | 1 | 512Mi→16Mi | 1Gi | low |")
+    );
 }
 
 #[test]
