@@ -17,3 +17,6 @@ rules:
   - apiGroups: [kyverno.io, policies.kyverno.io, constraints.gatekeeper.sh, templates.gatekeeper.sh, mutations.gatekeeper.sh]
     resources: ["*"]
     verbs: [list]
+  - apiGroups: [autoscaling.k8s.io]
+    resources: [verticalpodautoscalers]
+    verbs: [list]

@@ -1,13 +1,14 @@
 //! Reading text, and writing files so that a reader sees the old content or the new, never a part.
 
 use std::io::Write;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
-/// Temporary files to remove on Ctrl-C, which runs no destructors.
+/// Temporary files and folders to remove on Ctrl-C, which runs no destructors.
 static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 pub fn or_standard_input(path: &Path) -> &Path {
@@ -52,6 +53,9 @@ impl Staged {
             .map_err(|error| std::io::Error::from(error.kind()))
             .with_context(|| cannot_write(path))?;
         if let Ok(existing) = destination.metadata() {
+            // Only root may give a file away; anyone else keeps at least its group, if they are in it.
+            let _ = fchown(&file, Some(existing.uid()), Some(existing.gid()))
+                .or_else(|_| fchown(&file, None, Some(existing.gid())));
             file.as_file()
                 .set_permissions(existing.permissions())
                 .with_context(|| cannot_write(path))?;
@@ -72,6 +76,38 @@ impl Staged {
         file.write_all(content)
             .with_context(|| cannot_write(path))?;
         Ok(staged)
+    }
+}
+
+/// A folder that only its owner can read, and that is gone when the run ends.
+pub struct Scratch(tempfile::TempDir);
+
+impl Scratch {
+    pub fn new() -> Result<Self> {
+        Self::within(&std::env::temp_dir())
+    }
+
+    pub fn within(folder: &Path) -> Result<Self> {
+        let mut unfinished = UNFINISHED.lock().expect("no holder panics");
+        let mut builder = tempfile::Builder::new();
+        builder
+            .prefix("bootfit-")
+            .permissions(std::fs::Permissions::from_mode(0o700));
+        let made = folder
+            .canonicalize()
+            .and_then(|folder| builder.tempdir_in(folder));
+        let made = made.with_context(|| {
+            format!(
+                "cannot make a temporary folder in {}: check that it is writable",
+                folder.display()
+            )
+        })?;
+        unfinished.push(made.path().to_owned());
+        Ok(Self(made))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
     }
 }
 
@@ -96,7 +132,7 @@ pub fn abandon(status: i32) -> ! {
     let unfinished = UNFINISHED.lock().expect("no holder panics");
     for path in unfinished.iter() {
         // Already gone if it was committed or dropped.
-        let _ = std::fs::remove_file(path);
+        let _ = std::fs::remove_file(path).or_else(|_| std::fs::remove_dir_all(path));
     }
     std::process::exit(status)
 }

@@ -79,7 +79,7 @@ pub struct Scope<'a> {
 pub fn examine(workspace: &mut Workspace, mut scope: Scope) -> (Audit, Vec<Edit>) {
     let mut objects = kustomize::objects(workspace);
     let in_files = objects.len();
-    let values = helm::all(workspace, &mut objects, scope.helm);
+    let releases = helm::releases(workspace, &mut objects, scope.helm);
     let mut sources = object::sources(workspace, &objects[..in_files]);
     sources.extend(scope.listing.objects.iter().map(Source::live));
     let mut inventory = scope.inventory(&sources, in_files);
@@ -100,11 +100,7 @@ pub fn examine(workspace: &mut Workspace, mut scope: Scope) -> (Audit, Vec<Edit>
             .iter()
             .filter_map(|advice| workloads::crowding(advice, &profiles[&advice.key()].starts)),
     );
-    findings.extend(
-        values
-            .iter()
-            .flat_map(|values| workloads::helm_defaults(workspace, &objects, values)),
-    );
+    findings.extend(workloads::helm_defaults(workspace, &objects, &releases));
     findings.extend(
         scope
             .listing

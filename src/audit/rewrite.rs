@@ -1,6 +1,6 @@
 //! Rewriting policies so that they no longer force a CPU limit, in an order that rejects no pod on the way.
 
-use crate::manifest::transaction::{self, Tree};
+use crate::manifest::transaction::Tree;
 use std::collections::{HashMap, HashSet};
 
 use schemars::JsonSchema;
@@ -146,7 +146,7 @@ pub fn plan(
         )
         .unwrap_or(0.0)
     };
-    transaction::edit(workspace, objects, |tree| {
+    let pass = |tree: &mut Tree| {
         let is_unknown =
             |entry: &&Entry| entry.enforced && matches!(entry.content, Content::NotUnderstood(_));
         let mut in_the_way: Vec<(Layer, &Entry)> = inventory
@@ -208,7 +208,8 @@ pub fn plan(
             });
         }
         fixes
-    })
+    };
+    Tree::new(workspace, objects, &[]).edit(pass, |_, _| Vec::new())
 }
 
 /// The namespaces of autoscaled workloads with a container that sets no CPU of its own.

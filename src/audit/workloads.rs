@@ -1,9 +1,9 @@
 //! Findings about workloads and Helm values: probes, crowded boots and default CPU limits.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::finding::{AuditFinding, Pointer};
-use crate::manifest::helm::Values;
+use crate::manifest::helm::{Release, Values, blocks};
 use crate::manifest::object::Object;
 use crate::manifest::path::Path;
 use crate::manifest::pod::{BootProbe, Template};
@@ -148,20 +148,44 @@ pub fn crowding(advice: &Advice, starts: &[Start]) -> Option<AuditFinding> {
 pub fn helm_defaults(
     workspace: &Workspace,
     objects: &[Object],
+    releases: &[Release],
+) -> Vec<AuditFinding> {
+    let (mut findings, mut seen) = (Vec::new(), HashSet::new());
+    for release in releases {
+        for values in &release.layers {
+            let layers = &objects[values.object].layers;
+            let is_given = layers
+                .iter()
+                .any(|layer| workspace.files[layer.place.file].under.is_some());
+            if is_given
+                && seen.insert((
+                    Vec::from_iter(layers.iter().map(|layer| &layer.place)),
+                    &values.root,
+                ))
+            {
+                let name = if values.is_charts_own {
+                    &release.chart.name
+                } else {
+                    &release.name
+                };
+                findings.extend(default_limits(workspace, objects, values, name));
+            }
+        }
+    }
+    findings
+}
+
+fn default_limits(
+    workspace: &Workspace,
+    objects: &[Object],
     values: &Values,
+    name: &str,
 ) -> Vec<AuditFinding> {
     let value = objects[values.object].value(workspace);
     let finding = |block: &Path| {
         let path = Path([&values.root.0[..], &block.0].concat());
         let cores = read_resources(path.of(&value)).ok()?.cpu_limit_cores?;
-        let object = format!(
-            "Helm values {}",
-            values
-                .release
-                .clone()
-                .or(values.chart.clone())
-                .unwrap_or_default()
-        );
+        let object = format!("Helm values {name}");
         let message = format!(
             "{object} set a CPU limit of {} at {block}, which every release gets unless it says otherwise.",
             Resource::Cpu.readable(cores)
@@ -189,8 +213,7 @@ pub fn helm_defaults(
             )
         })
     };
-    values
-        .blocks
+    blocks::all_in(values.root.of(&value))
         .iter()
         .filter_map(|block| finding(&block.path))
         .collect()

@@ -11,6 +11,7 @@ use crate::audit::{self, Audit as Report, Scope};
 use crate::manifest::workspace::{self, Workspace};
 use crate::model::finding::FindingId;
 use crate::report::{Format, Output};
+use crate::source::policies::Extent;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum AuditFormat {
@@ -110,7 +111,7 @@ impl Audit {
         );
         let has_metrics = self.source.is_given(context);
         let listing = if self.live || (self.paths.is_empty() && !has_metrics) {
-            policies::listing(&self.source, context, true)?
+            policies::listing(&self.source, context, Extent::AndWorkloads)?
         } else {
             Default::default()
         };

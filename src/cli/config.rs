@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::Usage;
 use crate::manifest::helm::Mapping;
 use crate::model::advice::Confidence;
+use crate::model::exclusion::Exclusion;
 use crate::model::finding::Severity;
 use crate::model::settings::{Settings, Sizing, some_duration};
 use crate::report::Format;
@@ -29,6 +30,7 @@ pub struct Config {
     #[schemars(with = "Option<String>")]
     pub window: Option<f64>,
     pub namespaces: Vec<String>,
+    pub exclude: Vec<Exclusion>,
     pub cluster: Option<String>,
     pub cluster_label: Option<String>,
     pub read: Option<Protocol>,
@@ -65,6 +67,7 @@ pub struct Config {
 pub struct PatchConfig {
     pub min_confidence: Option<Confidence>,
     pub remove_cpu_limits: bool,
+    pub charts: Vec<PathBuf>,
     #[serde(deserialize_with = "some_percentage")]
     #[schemars(with = "Option<String>")]
     pub threshold: Option<f64>,
@@ -122,6 +125,7 @@ impl Config {
         for file in named
             .into_iter()
             .flatten()
+            .chain(&mut config.patch.charts)
             .chain(config.helm.iter_mut().map(|mapping| &mut mapping.file))
         {
             *file = path.parent().unwrap_or(Path::new("")).join(&*file);

@@ -52,6 +52,7 @@ impl Explain {
             Selection {
                 cluster,
                 namespaces: vec![namespace.to_owned()],
+                excluded: Vec::new(),
             },
         )?;
         let settings = self.source.settings(context);

@@ -1,22 +1,28 @@
-use crate::model::time::{DAY, Window};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 
 use super::pipeline::Profiles;
-use super::policies::PolicyArgs;
+use super::policies::{self, PolicyArgs};
 use super::source::SourceArgs;
 use super::{Context, FormatArg, Outcome, Usage, print, warn};
+use crate::manifest::helm::{Charts, Helm};
+use crate::manifest::kustomize::{self, selector};
+use crate::manifest::patch::steps::{Direction, Only, Steps};
 use crate::manifest::patch::{self, Index, Mode, Options, standalone};
 use crate::manifest::workspace::{self, Workspace};
 use crate::manifest::{object, yaml};
 use crate::model::advice::{Advice, Analysis, Confidence, SCHEMA};
 use crate::model::resources::Field;
 use crate::model::settings::Settings;
-use crate::policy::inventory::Inventory;
+use crate::model::time::{DAY, Window};
+use crate::policy::inventory::{Inventory, Listing};
 use crate::report::Format;
 use crate::report::patch::PatchReport;
+use crate::source::Selection;
+use crate::source::policies::Extent;
 
 const DEFAULT_THRESHOLD: f64 = 0.1;
 const OLDEST_ADVICE_SECONDS: f64 = 30.0 * DAY;
@@ -58,9 +64,7 @@ pub struct Patch {
     /// Also size the boot, where that is worth it
     #[arg(
         long,
-        env = "BOOTFIT_TWO_PHASE",
-        value_name = "MODE",
-        ignore_case = true
+        env = "BOOTFIT_TWO_PHASE", value_name = "MODE", ignore_case = true, conflicts_with_all = ["resource", "direction", "max_step"]
     )]
     two_phase: Option<Mode>,
     /// Make stand-alone kustomize patches in this folder, instead of editing a tree
@@ -69,53 +73,110 @@ pub struct Patch {
     /// How to spell those patches
     #[arg(long, value_name = "STYLE", default_value = "yaml", ignore_case = true)]
     patch_style: yaml::Style,
+    /// Look for Helm charts, as folders or .tgz files, in this folder; may be repeated
+    #[arg(long, env = "BOOTFIT_CHARTS", value_name = "DIR")]
+    charts: Vec<PathBuf>,
+    /// Download the charts that are not at hand, with `helm pull`, into the cache
+    #[arg(long)]
+    pull_charts: bool,
     #[command(flatten)]
     format: FormatArg,
     #[command(flatten)]
     policies: PolicyArgs,
     #[command(flatten)]
     source: SourceArgs,
+    #[command(flatten)]
+    steps: StepArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Rolling out in steps")]
+struct StepArgs {
+    /// Change only this resource
+    #[arg(long, ignore_case = true)]
+    resource: Option<Only>,
+    /// Only raise values, or only lower them
+    #[arg(long, ignore_case = true)]
+    direction: Option<Direction>,
+    /// Only workloads with these labels, as for kubectl
+    #[arg(short = 'l', long, value_parser = label_selector, conflicts_with = "patches")]
+    selector: Option<String>,
+    /// Only the N workloads that matter most: those in trouble, then those whose requests move most
+    #[arg(long, value_name = "N", conflicts_with = "patches")]
+    top: Option<NonZeroUsize>,
+    /// Move no value by more than this from what the measured pods had
+    #[arg(long, value_name = "PERCENT", value_parser = step)]
+    max_step: Option<f64>,
+}
+
+fn label_selector(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() || !selector::is_label_selector(text) {
+        return Err("it is no label selector: write it like team=shop or 'tier in (web, api)'");
+    }
+    Ok(text.to_owned())
+}
+
+fn step(text: &str) -> Result<f64, String> {
+    let share = super::config::percentage(text)?;
+    if share == 0.0 {
+        Err("a step of nothing would change nothing: write it like 25%".to_owned())
+    } else {
+        Ok(share)
+    }
 }
 
 impl Patch {
     pub fn run(self, context: &Context) -> Result<Outcome> {
         let (settings, file) = (self.source.settings(context), &context.config.patch);
-        let mut options = Options {
-            keep_probes: self.keep_probes,
-            too_old: None,
-            min_confidence: self
-                .min_confidence
-                .or(file.min_confidence)
-                .unwrap_or(Confidence::Medium),
-            remove_cpu_limits: self.remove_cpu_limits || file.remove_cpu_limits,
-            policies_were_read: self.policies.live,
-            feed_leaks: self.feed_leaks,
-            threshold: self
-                .threshold
-                .or(file.threshold)
-                .unwrap_or(DEFAULT_THRESHOLD),
-            two_phase: self.two_phase,
-            settings: &settings,
-        };
         let mut workspace = Workspace::open(&self.paths)?;
-        let mut index = Index::new(&mut workspace, &context.config.helm);
-        let mut inventory = self.policies.read(&self.source, context)?;
-        inventory.entries.extend(
-            Inventory::of(&object::sources(&workspace, &index.objects), &[], false).entries,
-        );
+        let helm = Helm::new(Charts::new(
+            &[&self.charts[..], &file.charts].concat(),
+            self.pull_charts,
+        )?);
+        let objects = kustomize::objects(&mut workspace);
+        let (mut inventory, listing) =
+            self.policies
+                .read_with(&self.source, context, Extent::AndAutoscalers)?;
+        inventory
+            .entries
+            .extend(Inventory::of(&object::sources(&workspace, &objects), &[], false).entries);
         let (advised, window) = self.advice(context, &settings, &inventory)?;
-        let age = window.map_or(0.0, |window| {
-            chrono::Utc::now().timestamp() as f64 - window.end
-        });
-        options.too_old = (age > OLDEST_ADVICE_SECONDS)
-            .then(|| format!("the advice is {:.0} days old", age / DAY));
+        if self.policies.live {
+            policies::ensure_its_cluster(&listing, &advised, &self.source)?;
+        }
+        let options = self.options(context, &settings, &advised, window, listing)?;
 
-        let policy_of = |namespace: &str| inventory.policy(namespace);
         let plan = match &self.patches {
             Some(folder) => {
-                standalone::plan(folder, self.patch_style, &advised, &options, &policy_of)
+                standalone::plan(folder, self.patch_style, &advised, &options, &|namespace| {
+                    inventory.policy(namespace)
+                })
             }
-            None => patch::plan(&mut workspace, &mut index, &advised, &options, &policy_of),
+            None => {
+                let mut index = Index::new(
+                    &mut workspace,
+                    objects,
+                    &advised,
+                    &helm,
+                    &context.config.helm,
+                );
+                inventory.entries.extend(
+                    Inventory::of(
+                        &object::sources(&workspace, index.deployed_by_charts()),
+                        &[],
+                        false,
+                    )
+                    .entries,
+                );
+                patch::plan(
+                    &mut workspace,
+                    &mut index,
+                    &helm,
+                    &advised,
+                    &options,
+                    &|namespace| inventory.policy(namespace),
+                )
+            }
         };
         if self.write {
             self.patches.iter().try_for_each(|folder| {
@@ -127,6 +188,7 @@ impl Patch {
         let report = PatchReport {
             schema: SCHEMA,
             written: self.write,
+            window,
             plan,
         };
         if self.format.format(context) == Format::Table {
@@ -152,30 +214,108 @@ impl Patch {
         })
     }
 
-    /// With the window, if it comes from a file.
+    fn options<'a>(
+        &self,
+        context: &Context,
+        settings: &'a Settings,
+        advised: &[Advice],
+        window: Option<Window>,
+        listing: Listing,
+    ) -> Result<Options<'a>> {
+        let (
+            file,
+            StepArgs {
+                resource,
+                direction,
+                selector,
+                top,
+                max_step,
+            },
+        ) = (&context.config.patch, &self.steps);
+        // A snapshot is chosen by name, and may be as old as its user likes.
+        let age = window
+            .filter(|_| self.advice_file(context).is_some())
+            .map_or(0.0, |window| super::source::now() - window.end);
+        let excluded = self.source.selection(context).excluded;
+        for exclusion in excluded
+            .iter()
+            .filter(|own| !advised.iter().any(|advice| own.touches(&advice.namespace)))
+        {
+            if let Some(Advice {
+                namespace,
+                workload,
+                ..
+            }) = advised
+                .iter()
+                .find(|advice| advice.workload == exclusion.namespace)
+            {
+                return Err(Usage(format!("--exclude {workload} names a workload and no namespace: write {namespace}/{workload}")).into());
+            }
+        }
+        Ok(Options {
+            keep_probes: self.keep_probes,
+            too_old: (age > OLDEST_ADVICE_SECONDS)
+                .then(|| format!("the advice is {:.0} days old", age / DAY)),
+            min_confidence: self
+                .min_confidence
+                .or(file.min_confidence)
+                .unwrap_or(Confidence::Medium),
+            remove_cpu_limits: self.remove_cpu_limits || file.remove_cpu_limits,
+            policies_were_read: self.policies.live,
+            feed_leaks: self.feed_leaks,
+            // A step that is under the threshold would never be taken.
+            threshold: self
+                .threshold
+                .or(file.threshold)
+                .unwrap_or(DEFAULT_THRESHOLD)
+                .min(max_step.unwrap_or(2.0) / 2.0),
+            two_phase: self.two_phase,
+            steps: Steps {
+                resource: *resource,
+                direction: *direction,
+                selector: selector.clone(),
+                top: top.map(NonZeroUsize::get),
+                max_step: *max_step,
+            },
+            excluded,
+            live_autoscalers: listing
+                .objects
+                .into_iter()
+                .filter(|own| own["kind"] == "VerticalPodAutoscaler")
+                .collect(),
+            settings,
+        })
+    }
+
+    fn advice_file(&self, context: &Context) -> Option<&PathBuf> {
+        self.advice
+            .as_ref()
+            .filter(|_| !self.source.is_typed(context))
+    }
+
     fn advice(
         &self,
         context: &Context,
         settings: &Settings,
         inventory: &Inventory,
     ) -> Result<(Vec<Advice>, Option<Window>)> {
-        let selection = self.source.selection(context);
+        // What is excluded is read too, since it takes room in quotas.
+        let selection = Selection {
+            excluded: Vec::new(),
+            ..self.source.selection(context)
+        };
         if context.is_typed("advice") && self.source.is_typed(context) {
             return Err(Usage("give --advice or a source of metrics, not both".to_owned()).into());
         }
-        let Some(path) = self
-            .advice
-            .as_ref()
-            .filter(|_| !self.source.is_typed(context))
-        else {
-            let mut profiles = Profiles::read(
-                &mut self.source.open(context, selection)?,
-                settings,
-                Default::default(),
-            )?;
+        let Some(path) = self.advice_file(context) else {
+            let mut source = self.source.open(context, selection)?;
+            let mut profiles = Profiles::read(&mut source, settings, Default::default())?;
             self.policies.apply(inventory, &mut profiles)?;
             let advised = profiles.advise(settings)?.into_iter();
-            return Ok((advised.map(|(advice, _)| advice).collect(), None));
+            return Ok((
+                advised.map(|(advice, _)| advice).collect(),
+                Some(source.window()),
+            ));
         };
         let Analysis {
             containers: mut advised,

@@ -11,8 +11,11 @@ use super::pipeline::Profiles;
 use super::source::SourceArgs;
 use crate::manifest::workspace::Workspace;
 use crate::manifest::{kustomize, object, patch};
+use crate::model::advice::Advice;
+use crate::model::inventory::Status;
+use crate::model::json::word;
 use crate::policy::inventory::{Inventory, Listing};
-use crate::source::policies;
+use crate::source::policies::{self, Extent};
 
 #[derive(Args)]
 pub struct PolicyArgs {
@@ -24,11 +27,11 @@ pub struct PolicyArgs {
     policies: Vec<PathBuf>,
 }
 
-pub fn listing(source: &SourceArgs, context: &Context, workloads: bool) -> Result<Listing> {
+pub fn listing(source: &SourceArgs, context: &Context, extent: Extent) -> Result<Listing> {
     policies::read(
         &source.kube.kubeconfig(),
         &source.selection(context).namespaces,
-        workloads,
+        extent,
     )
 }
 
@@ -48,12 +51,82 @@ pub fn ensure_one_cluster<'a>(clusters: impl Iterator<Item = &'a Option<String>>
     Ok(())
 }
 
+/// Another cluster's policies, or the lack of them, say nothing about the one that was measured.
+pub fn ensure_its_cluster(
+    listing: &Listing,
+    advised: &[Advice],
+    source: &SourceArgs,
+) -> Result<()> {
+    let there: BTreeSet<[&str; 3]> = listing
+        .objects
+        .iter()
+        .map(|own| {
+            [
+                &own["kind"],
+                &own["metadata"]["namespace"],
+                &own["metadata"]["name"],
+            ]
+            .map(word)
+        })
+        .collect();
+    // Every cluster has the same workloads in Kubernetes' own namespaces.
+    let has_others = advised
+        .iter()
+        .any(|advice| !advice.namespace.starts_with("kube-"));
+    let telling = Vec::from_iter(advised.iter().filter(|advice| {
+        advice.status != Status::Deleted && !(has_others && advice.namespace.starts_with("kube-"))
+    }));
+    let listed = Vec::from_iter(
+        telling
+            .iter()
+            .filter(|advice| policies::WORKLOADS.1.contains(&advice.kind.as_str())),
+    );
+    let is_there = |advice: &&&Advice| {
+        there.contains(&[advice.kind.as_str(), &advice.namespace, &advice.workload])
+    };
+    let has_its_namespace =
+        |advice: &&Advice| there.contains(&["Namespace", "", &advice.namespace]);
+    let fits = if listed.is_empty() {
+        telling.iter().any(has_its_namespace)
+    } else {
+        listed.iter().any(is_there)
+    };
+    match telling.first() {
+        Some(advice) if !fits => bail!(
+            "{} has none of the measured workloads, such as {}/{}: choose their cluster with --context, or run without --live",
+            source.kube.kubeconfig().describe(),
+            advice.namespace,
+            advice.workload
+        ),
+        _ => Ok(()),
+    }
+}
+
 impl PolicyArgs {
-    /// Policies that cannot all be read are an error, since advice would take their absence for permission.
     pub fn read(&self, source: &SourceArgs, context: &Context) -> Result<Inventory> {
-        let mut inventory = Inventory::default();
+        Ok(self.read_with(source, context, Extent::Policies)?.0)
+    }
+
+    /// Policies that cannot all be read are an error, since advice would take their absence for permission.
+    pub fn read_with(
+        &self,
+        source: &SourceArgs,
+        context: &Context,
+        extent: Extent,
+    ) -> Result<(Inventory, Listing)> {
+        let (mut inventory, mut listing) = (Inventory::default(), Listing::default());
         if self.live {
-            let listing = listing(source, context, false)?;
+            listing = self::listing(source, context, extent)?;
+            if listing
+                .forbidden
+                .extract_if(.., |name| name.starts_with("verticalpodautoscalers."))
+                .count()
+                > 0
+            {
+                super::warn(
+                    "RBAC forbids listing verticalpodautoscalers, so only those in the given paths are respected: grant list on them",
+                );
+            }
             if !listing.forbidden.is_empty() {
                 bail!(
                     "RBAC forbids listing {}: grant list on them, or run without --live",
@@ -72,7 +145,7 @@ impl PolicyArgs {
                 .entries
                 .extend(Inventory::of(&object::sources(&workspace, &objects), &[], false).entries);
         }
-        Ok(inventory)
+        Ok((inventory, listing))
     }
 
     pub fn check_clusters<'a>(

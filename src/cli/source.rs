@@ -7,6 +7,7 @@ use clap::Args;
 
 use super::connection::ConnectionArgs;
 use super::{Context, Usage};
+use crate::model::exclusion::Exclusion;
 use crate::model::settings::Settings;
 use crate::model::time::{self, DAY, MINUTE, Window};
 use crate::source::cluster::Kubeconfig;
@@ -42,6 +43,14 @@ pub struct SourceArgs {
     window: Option<f64>,
     #[command(flatten)]
     namespaces: NamespaceArgs,
+    /// Leave out a namespace or a workload; * stands for any text; may be repeated
+    #[arg(
+        long,
+        env = "BOOTFIT_EXCLUDE",
+        value_name = "NAMESPACE[/WORKLOAD]",
+        value_delimiter = ','
+    )]
+    exclude: Vec<Exclusion>,
     /// Only this cluster, in a store that holds several
     #[arg(long, env = "BOOTFIT_CLUSTER", value_name = "NAME")]
     cluster: Option<String>,
@@ -148,6 +157,8 @@ impl SourceArgs {
         Selection {
             cluster: self.cluster.clone().or(context.config.cluster.clone()),
             namespaces: self.namespaces.chosen(context),
+            // A flag adds to the file's, so that it cannot bring back what the file keeps out.
+            excluded: [&self.exclude[..], &context.config.exclude].concat(),
         }
     }
 

@@ -11,7 +11,13 @@ use crate::model::runtime::Image;
 
 /// The ConfigMaps of a tree, by the name that manifests refer to them by.
 #[derive(Default)]
-pub struct ConfigMaps(HashMap<String, Vec<(Option<String>, Value)>>);
+pub struct ConfigMaps(HashMap<String, Vec<ConfigMap>>);
+
+struct ConfigMap {
+    namespace: Option<String>,
+    release: Option<usize>,
+    data: Value,
+}
 
 impl ConfigMaps {
     pub fn of(workspace: &Workspace, objects: &[Object]) -> Self {
@@ -21,7 +27,11 @@ impl ConfigMaps {
             maps.0
                 .entry(object.original_name.clone())
                 .or_default()
-                .push((object.namespace.clone(), data));
+                .push(ConfigMap {
+                    namespace: object.namespace.clone(),
+                    release: object.release,
+                    data,
+                });
         }
         maps
     }
@@ -29,10 +39,12 @@ impl ConfigMaps {
     /// `None` when some of its data is not in the tree.
     fn data(&self, workspace: &Workspace, user: &Object, name: &str) -> Option<Value> {
         let named = || self.0.get(name).into_iter().flatten();
-        let beside = named().find(|(namespace, _)| *namespace == user.namespace);
+        let beside = named()
+            .filter(|own| own.namespace == user.namespace)
+            .min_by_key(|own| own.release != user.release);
         let mut data = beside
-            .or_else(|| named().find(|own| own.0.is_none() || user.namespace.is_none()))
-            .map(|own| own.1.clone());
+            .or_else(|| named().find(|own| own.namespace.is_none() || user.namespace.is_none()))
+            .map(|own| own.data.clone());
         for generator in in_kustomizations(workspace, user, "configMapGenerator")
             .filter(|own| own["name"] == name)
         {

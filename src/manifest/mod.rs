@@ -1,8 +1,8 @@
 //! GitOps trees: locate, edit, verify.
 
-pub mod helm;
-
+mod difference;
 pub mod environment;
+pub mod helm;
 pub mod jvm;
 pub mod kustomize;
 pub mod object;
@@ -11,6 +11,9 @@ pub mod patch;
 pub mod path;
 pub mod pod;
 pub mod program;
+pub mod proof;
+mod tool;
 pub mod transaction;
+mod variables;
 pub mod workspace;
 pub mod yaml;

@@ -1,8 +1,10 @@
 //! A Kubernetes object as it would be deployed: its own document, with any kustomize patches on top.
 
+use super::variables::Variables;
 use crate::policy::inventory::Source;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
@@ -32,9 +34,13 @@ pub struct Layer {
 }
 
 /// A kustomization that an object passes through.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Stage {
     pub file: usize,
+    /// Tells apart the times that one kustomization is built.
+    pub build: usize,
+    /// It stands for a Flux Kustomization or an Argo CD Application.
+    pub is_deployer: bool,
     /// The name that a patch here must target; `None` if another object would answer to it too.
     pub name: Option<String>,
     /// It makes a variant of the object, as against only listing it.
@@ -58,6 +64,9 @@ pub struct Object {
     pub stages: Vec<Stage>,
     /// Why its final form cannot be worked out.
     pub opaque: Option<String>,
+    pub variables: Option<Arc<Variables>>,
+    /// The Helm release that rendered its own document.
+    pub release: Option<usize>,
 }
 
 /// A reason not to make a change, and where it lies.
@@ -90,6 +99,8 @@ impl Object {
                 shared: false,
             }],
             stages: Vec::new(),
+            variables: None,
+            release: None,
             opaque: value.get("sops").map(|_| {
                 "it is encrypted with SOPS, whose checksum an edit would break".to_owned()
             }),
@@ -130,6 +141,14 @@ impl Object {
     }
 
     pub fn value<'a>(&self, workspace: &'a Workspace) -> Cow<'a, Value> {
+        match &self.variables {
+            Some(variables) => Cow::Owned(variables.fill(workspace, &self.built(workspace))),
+            None => self.built(workspace),
+        }
+    }
+
+    /// With its variables as they are written.
+    pub fn built<'a>(&self, workspace: &'a Workspace) -> Cow<'a, Value> {
         self.value_up_to(workspace, self.layers.len() - 1)
     }
 
@@ -158,7 +177,7 @@ impl Object {
     }
 
     /// The topmost layer that says anything about the place.
-    fn winner(&self, workspace: &Workspace, path: &Path, value: &Value) -> usize {
+    pub fn winner(&self, workspace: &Workspace, path: &Path, value: &Value) -> usize {
         let pointer = path.pointer(value) + "/";
         let touches = |layer: &Layer| match layer.form {
             Form::JsonPatch => list(workspace.get(&layer.place))
@@ -206,7 +225,7 @@ impl Object {
             .stages
             .iter()
             .skip(layer.stage + 1)
-            .filter(|stage| stage.is_overlay)
+            .filter(|stage| stage.is_overlay && !stage.is_deployer)
             .count();
         under.is_some() && !layer.shared && overlays_above <= 1
     }
@@ -223,7 +242,11 @@ impl Object {
         if let Some(reason) = &self.opaque {
             return Err(self.obstacle(workspace, first, reason));
         }
-        let before = self.value(workspace).into_owned();
+        let before = self.built(workspace).into_owned();
+        let changes = &self.without_variables(workspace, changes, &before)?;
+        if changes.is_empty() {
+            return Ok(());
+        }
         let mut desired = before.clone();
         changes
             .iter()
@@ -267,7 +290,7 @@ impl Object {
         changes
             .iter()
             .for_each(|change| self.write(workspace, top, change));
-        if pruned(self.value(workspace).into_owned()) != pruned(desired) {
+        if pruned(self.built(workspace).into_owned()) != pruned(desired) {
             return Err(self.obstacle(
                 workspace,
                 first,
@@ -277,10 +300,54 @@ impl Object {
         Ok(())
     }
 
+    /// Makes the changes that belong in a variable, and gives the others. Refuses any that would destroy a value.
+    fn without_variables(
+        &self,
+        workspace: &mut Workspace,
+        changes: &[Change],
+        built: &Value,
+    ) -> Result<Vec<Change>, Obstacle> {
+        let mut rest = Vec::new();
+        for (path, value) in changes {
+            let variables = self.variables.as_ref();
+            let path = variables.map_or(path.clone(), |own| own.spelled(workspace, path, built));
+            if let Some(clash) = path.clash(built) {
+                let reason = format!(
+                    "{clash} holds a value of another shape than {path} needs: correct the path"
+                );
+                return Err(self.obstacle(workspace, &clash, reason));
+            }
+            let written = word(path.of(built));
+            if !written.contains("${") && !written.contains("{{") {
+                rest.push((path, value.clone()));
+                continue;
+            }
+            match (
+                variables.and_then(|own| own.place_of(written)),
+                value.as_ref().and_then(text),
+            ) {
+                (Some(place), Some(text)) => workspace.set(place, text.into()),
+                _ => {
+                    let reason = format!(
+                        "its value is {written}, which is not in the given paths or not its alone: change it by hand"
+                    );
+                    return Err(self.obstacle(workspace, &path, reason));
+                }
+            }
+        }
+        Ok(rest)
+    }
+
+    /// Whether a change at `path` would go into its own document, and not into a patch.
+    pub fn is_written_whole(&self, workspace: &Workspace, path: &Path) -> bool {
+        self.winner(workspace, path, &self.built(workspace)) == 0
+            && self.owns(workspace, &self.layers[0])
+    }
+
     fn write(&self, workspace: &mut Workspace, layer: usize, (path, value): &Change) {
         let Layer { place, form, .. } = &self.layers[layer];
         let (built, mut own) = (
-            self.value(workspace).into_owned(),
+            self.built(workspace).into_owned(),
             workspace.get(place).clone(),
         );
         match form {
@@ -304,7 +371,7 @@ impl Object {
             Form::Whole => path.apply(&mut own, value.clone()),
         }
         workspace.set(place, own.clone());
-        let built = self.value(workspace);
+        let built = self.built(workspace);
         // What a lower layer sets has to be taken away in so many words.
         if value.is_none() && *form != Form::Whole && (path.find(&built).is_some() || layer == 0) {
             match own.as_array_mut() {
@@ -322,11 +389,12 @@ impl Object {
         let from = self
             .stages
             .iter()
-            .rposition(|stage| stage.is_overlay)
+            .rposition(|stage| stage.is_overlay && !stage.is_deployer)
             .unwrap_or(0)
             .max(lowest);
         (from..self.stages.len()).find(|index| {
-            !self.stages[*index].shared && workspace.files[self.stages[*index].file].under.is_some()
+            let stage = &self.stages[*index];
+            !stage.shared && !stage.is_deployer && workspace.files[stage.file].under.is_some()
         })
     }
 
@@ -360,6 +428,21 @@ impl Object {
         Ok(workspace.append(file, content))
     }
 
+    /// The stage of its Flux Kustomization, if that can take a patch of this object's own.
+    fn flux_stage(&self, workspace: &Workspace) -> Option<usize> {
+        let stage = self.stages.last().filter(|stage| !stage.shared)?;
+        let spec = workspace.files[stage.file].origin.as_ref()?;
+        let (file, written) = (&workspace.files[spec.file], workspace.get(spec));
+        // A parent's patch may have replaced the list.
+        let followed = list(&workspace.get(&Place::root(stage.file, 0))["patches"]);
+        let is_its_own = list(&written["patches"]).starts_with(followed);
+        (written["sourceRef"].is_object()
+            && file.under.is_some()
+            && file.origin.is_none()
+            && is_its_own)
+            .then(|| self.stages.len() - 1)
+    }
+
     fn add_patch(
         &mut self,
         workspace: &mut Workspace,
@@ -369,7 +452,8 @@ impl Object {
     ) -> Result<usize, String> {
         let stage = self
             .home(workspace, self.layers[above].stage)
-            .ok_or("it is shared with other overlays or lies outside the given paths: give the overlay's folder")?;
+            .or_else(|| self.flux_stage(workspace))
+            .ok_or("it is shared by several namespaces or overlays, or lies outside the given paths: give the folder of its overlay, or of its Flux Kustomization")?;
         let name = self.stages[stage].name.clone().ok_or(
             "another object in its overlay has the same kind and name: write the patch by hand",
         )?;
@@ -396,14 +480,20 @@ impl Object {
             (Form::JsonPatch, items.iter().map(check).collect())
         };
         let target = json!({"kind": self.kind, "name": name.replace('.', "[.]")});
-        let place = self.add_file(
-            workspace,
-            stage,
-            &self.kind.to_lowercase(),
-            content,
-            "patches",
-            |file| json!({"path": file, "target": target}),
-        )?;
+        let place = match workspace.files[self.stages[stage].file].origin.clone() {
+            Some(spec) => add_inline_patch(workspace, &spec, target, content),
+            None => {
+                let entry = |file: &str| json!({"path": file, "target": target});
+                self.add_file(
+                    workspace,
+                    stage,
+                    &self.kind.to_lowercase(),
+                    content,
+                    "patches",
+                    entry,
+                )?
+            }
+        };
         let position = self
             .layers
             .iter()
@@ -423,6 +513,23 @@ impl Object {
         );
         Ok(position)
     }
+}
+
+fn add_inline_patch(
+    workspace: &mut Workspace,
+    spec: &Place,
+    target: Value,
+    content: Value,
+) -> Place {
+    let mut own = workspace.get(spec).clone();
+    let position = list(&own["patches"]).len();
+    let entry = json!({"target": target, "patch": ""});
+    Path::dotted("patches")
+        .then(Step::Index(position))
+        .apply(&mut own, Some(entry));
+    workspace.set(spec, own);
+    let file = workspace.create_inside(&spec.at(&format!("/patches/{position}/patch")));
+    workspace.append(file, content)
 }
 
 /// kustomize applies `patchesJson6902` after `patches`.
@@ -445,9 +552,12 @@ fn pruned(value: Value) -> Value {
 }
 
 /// The objects as they are built, to look for policies in.
-pub fn sources<'a>(workspace: &'a Workspace, objects: &[Object]) -> Vec<Source<'a>> {
+pub fn sources<'a, 'b>(
+    workspace: &'a Workspace,
+    objects: impl IntoIterator<Item = &'b Object>,
+) -> Vec<Source<'a>> {
     objects
-        .iter()
+        .into_iter()
         .map(|object| Source {
             name: object.name.clone(),
             namespace: object.namespace.clone(),

@@ -44,8 +44,50 @@ impl Path {
         Self([&self.0[..], &Self::dotted(dotted).0].concat())
     }
 
+    pub fn append(&self, rest: &Self) -> Self {
+        Self([&self.0[..], &rest.0].concat())
+    }
+
+    /// The first `length` steps.
+    pub fn prefix(&self, length: usize) -> Self {
+        Self(self.0[..length].to_vec())
+    }
+
+    pub fn starts_with(&self, other: &Self) -> bool {
+        self.0.starts_with(&other.0)
+    }
+
+    /// Empty unless the last step is a key.
+    pub fn last_key(&self) -> &str {
+        match self.0.last() {
+            Some(Step::Key(key)) => key,
+            _ => "",
+        }
+    }
+
+    /// The first place on the way that holds a value of another shape than the path needs.
+    pub fn clash(&self, root: &Value) -> Option<Self> {
+        let clashes = |depth: &usize| match (self.prefix(*depth).of(root), &self.0[*depth]) {
+            (Value::Null, _) | (Value::Object(_), Step::Key(_)) => false,
+            (Value::Array(_), step) => matches!(step, Step::Key(_)),
+            _ => true,
+        };
+        (0..self.0.len())
+            .find(clashes)
+            .map(|depth| self.prefix(depth))
+    }
+
     pub fn parent(&self) -> Self {
         Self(self.0[..self.0.len().saturating_sub(1)].to_vec())
+    }
+
+    /// The same place, with each item of a list given by its position.
+    pub fn by_position(&self, root: &Value) -> Self {
+        let step = |(depth, step): (usize, &Step)| {
+            step.index(self.prefix(depth).of(root))
+                .map_or(step.clone(), Step::Index)
+        };
+        Self(self.0.iter().enumerate().map(step).collect())
     }
 
     /// Null where there is nothing.
@@ -139,4 +181,26 @@ impl std::fmt::Display for Path {
         };
         out.write_str(&self.0.iter().map(step).collect::<Vec<_>>().join("."))
     }
+}
+
+/// Calls `visit` for `value` and everything in it, and goes no deeper where that gives false.
+pub fn walk<'a>(value: &'a Value, visit: &mut impl FnMut(&Path, &'a Value) -> bool) {
+    fn descend<'a>(
+        path: &mut Path,
+        value: &'a Value,
+        visit: &mut impl FnMut(&Path, &'a Value) -> bool,
+    ) {
+        if !visit(path, value) {
+            return;
+        }
+        let keys = value.as_object().into_iter().flatten();
+        let items = value.as_array().into_iter().flatten().enumerate();
+        let keys = keys.map(|(key, inner)| (Step::Key(key.clone()), inner));
+        for (step, inner) in keys.chain(items.map(|(index, inner)| (Step::Index(index), inner))) {
+            path.0.push(step);
+            descend(path, inner, visit);
+            path.0.pop();
+        }
+    }
+    descend(&mut Path::default(), value, visit);
 }

@@ -2,51 +2,93 @@
 
 use std::collections::HashMap;
 
+use serde_json::Value;
+
+use super::helm::Rendered;
 use super::object::{Object, Obstacle};
-use super::path::Change;
-use super::workspace::{Edit, Workspace};
+use super::path::{Change, Path};
+use super::workspace::{Edit, Location, Workspace};
 
 /// The files of a tree and the objects built from them, which must change together.
 pub struct Tree<'a> {
     pub workspace: &'a mut Workspace,
     objects: &'a mut [Object],
-    /// Each changed object as it was before, oldest first.
-    journal: Vec<(usize, Object)>,
+    pub rendered: &'a [Rendered],
+    /// Oldest first.
+    journal: Vec<Changed>,
     /// Files that could not take their edits in an earlier pass.
     refused: HashMap<usize, Obstacle>,
+    /// Objects whose changes did not come out as intended in an earlier pass.
+    disproved: HashMap<usize, Obstacle>,
 }
 
-/// Runs `pass`, and gives its result with the edits. A file that cannot take its edits fails every step that
-/// touches it, and the pass is run again.
-pub fn edit<T>(
-    workspace: &mut Workspace,
-    objects: &mut [Object],
-    mut pass: impl FnMut(&mut Tree) -> T,
-) -> (T, Vec<Edit>) {
-    let mut tree = Tree {
-        workspace,
-        objects,
-        journal: Vec::new(),
-        refused: HashMap::new(),
-    };
-    let start = tree.mark();
-    loop {
-        let result = pass(&mut tree);
-        match tree.workspace.edits() {
-            Ok(edits) => return (result, edits),
-            Err(failures) => {
-                for (file, location, reason) in failures {
-                    tree.refused.insert(file, Obstacle { location, reason });
+/// An object as it was before a change.
+pub struct Changed {
+    pub index: usize,
+    object: Object,
+    /// Null for an object that passes through no kustomization.
+    pub built: Value,
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(
+        workspace: &'a mut Workspace,
+        objects: &'a mut [Object],
+        rendered: &'a [Rendered],
+    ) -> Self {
+        Self {
+            workspace,
+            objects,
+            rendered,
+            journal: Vec::new(),
+            refused: HashMap::new(),
+            disproved: HashMap::new(),
+        }
+    }
+
+    /// Runs `pass`, and gives its result with the edits. Where a file cannot take its edits, or `check` objects to an
+    /// object's, the pass is run again and the steps that touch those fail.
+    pub fn edit<T>(
+        mut self,
+        mut pass: impl FnMut(&mut Self) -> T,
+        mut check: impl FnMut(&Self, &[Edit]) -> Vec<(usize, String)>,
+    ) -> (T, Vec<Edit>) {
+        let start = self.mark();
+        loop {
+            let result = pass(&mut self);
+            match self.workspace.edits() {
+                Ok(edits) => {
+                    let objections = check(&self, &edits);
+                    if objections.is_empty() {
+                        return (result, edits);
+                    }
+                    for (index, reason) in objections {
+                        self.disproved.insert(
+                            index,
+                            self.objects[index].obstacle(self.workspace, &Path::default(), reason),
+                        );
+                    }
+                }
+                Err(failures) => {
+                    for (file, location, reason) in failures {
+                        self.refused.insert(file, Obstacle { location, reason });
+                    }
                 }
             }
+            self.undo(start);
         }
-        tree.undo(start);
     }
-}
 
-impl Tree<'_> {
     pub fn object(&self, index: usize) -> &Object {
         &self.objects[index]
+    }
+
+    pub fn objects(&self) -> &[Object] {
+        self.objects
+    }
+
+    pub fn changed(&self) -> &[Changed] {
+        &self.journal
     }
 
     /// The workspace to add files to, beside the object that they are for.
@@ -54,9 +96,61 @@ impl Tree<'_> {
         (self.workspace, &self.objects[index])
     }
 
+    /// The release whose values would have to make a change at `path`.
+    pub fn release_behind(&self, index: usize, path: &Path) -> Option<&'a Rendered> {
+        let object = &self.objects[index];
+        Some(&self.rendered[object.release?])
+            .filter(|_| object.is_written_whole(self.workspace, path))
+    }
+
+    /// Where a value is written, which for a chart's output is in its release's values.
+    pub fn locate(&self, index: usize, path: &Path) -> Location {
+        let in_values = self.release_behind(index, path).and_then(|rendered| {
+            let key =
+                rendered.key_near(&rendered.spot(&self.objects[index].layers[0].place, path))?;
+            rendered.holder(self.workspace, self.objects, &key).ok()
+        });
+        let (index, path) = in_values.unwrap_or((index, path.clone()));
+        self.objects[index].locate(self.workspace, &path)
+    }
+
     pub fn change(&mut self, index: usize, changes: &[Change]) -> Result<(), Obstacle> {
-        self.journal.push((index, self.objects[index].clone()));
-        self.objects[index].change(self.workspace, changes)
+        let Some((first, _)) = changes.first() else {
+            return Ok(());
+        };
+        if let Some(obstacle) = self.disproved.get(&index) {
+            return Err(obstacle.clone());
+        }
+        let object = &mut self.objects[index];
+        let built = if object.stages.is_empty() {
+            Value::Null
+        } else {
+            object.built(self.workspace).into_owned()
+        };
+        self.journal.push(Changed {
+            index,
+            object: object.clone(),
+            built,
+        });
+        let Some(release) = object.release else {
+            return object.change(self.workspace, changes);
+        };
+        let place = object.layers[0].place.clone();
+        let before = self.workspace.get(&place).clone();
+        object.change(self.workspace, changes)?;
+        let translated =
+            self.rendered[release].translate(self.workspace, self.objects, &place, &before);
+        let translated = translated.map_err(|reason| Obstacle {
+            location: self.locate(index, first),
+            reason,
+        })?;
+        for group in translated.chunk_by(|a, b| a.0 == b.0) {
+            self.change(
+                group[0].0,
+                &Vec::from_iter(group.iter().map(|own| own.1.clone())),
+            )?;
+        }
+        Ok(())
     }
 
     /// If `step` fails, nothing of it is left.
@@ -83,7 +177,7 @@ impl Tree<'_> {
 
     fn undo(&mut self, (files, objects): (usize, usize)) {
         self.workspace.undo(files);
-        for (index, object) in self.journal.split_off(objects).into_iter().rev() {
+        for Changed { index, object, .. } in self.journal.split_off(objects).into_iter().rev() {
             self.objects[index] = object;
         }
     }

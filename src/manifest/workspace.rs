@@ -12,7 +12,6 @@ use serde_json::Value;
 
 use super::yaml::{self, Document, Refusal, Style};
 use crate::files::{self, Staged};
-use crate::model::json::list;
 
 /// The largest bundles of CRDs are a few MiB.
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -65,6 +64,8 @@ pub struct File {
     pub refusal: Option<Refusal>,
     /// For YAML inside a string: the string.
     pub parent: Option<Place>,
+    /// For what is worked out and never written, such as a chart's output: what it is worked out from.
+    pub origin: Option<Place>,
     pub text: String,
     has_bom: bool,
     documents: Vec<Document>,
@@ -76,7 +77,7 @@ pub struct File {
 
 pub struct Edit {
     pub name: String,
-    path: PathBuf,
+    pub path: PathBuf,
     /// `None` for a new file.
     before: Option<String>,
     pub after: String,
@@ -99,6 +100,17 @@ fn is_pipe(path: &Path) -> bool {
     path.starts_with("/dev/stdin")
         || path.starts_with("/dev/fd")
         || path.starts_with("/proc/self/fd")
+}
+
+pub fn is_manifest(path: &Path) -> bool {
+    let known = ["yaml", "yml", "json", "kyaml"];
+    path.extension()
+        .is_some_and(|end| known.iter().any(|known| end.eq_ignore_ascii_case(known)))
+}
+
+/// The top folder of the Git repository that holds `path`.
+pub fn repository(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|folder| folder.join(".git").exists())
 }
 
 pub fn is_kustomization(path: &Path) -> bool {
@@ -248,12 +260,7 @@ impl Workspace {
             for path in walk(&root).filter(|_| !in_template) {
                 let path = path
                     .with_context(|| format!("cannot list the files under {}", given.display()))?;
-                let is_manifest = path.extension().is_some_and(|end| {
-                    ["yaml", "yml", "json", "kyaml"]
-                        .iter()
-                        .any(|known| end.eq_ignore_ascii_case(known))
-                });
-                if is_manifest || is_kustomization(&path) || path == root {
+                if is_manifest(&path) || is_kustomization(&path) || path == root {
                     is_empty = false;
                     found.insert(path);
                 }
@@ -287,22 +294,6 @@ impl Workspace {
             under: self.root_of(&file.path),
             ..file
         });
-        for document in 0..self.files[index].count() {
-            for pointer in embedded_yaml(
-                self.files[index].value(document),
-                is_kustomization(&self.files[index].path),
-            ) {
-                let parent = Place::root(index, document).at(&pointer);
-                let inner = File::parse(self.get(&parent).as_str().unwrap_or_default().to_owned());
-                self.embedded.insert(parent.clone(), self.files.len());
-                self.files.push(File {
-                    path: self.files[index].path.clone(),
-                    under: self.files[index].under,
-                    parent: Some(parent),
-                    ..inner
-                });
-            }
-        }
         index
     }
 
@@ -325,8 +316,70 @@ impl Workspace {
     }
 
     /// The YAML inside the string at `place`, as a file of its own.
-    pub fn inside(&self, place: &Place) -> Option<usize> {
-        self.embedded.get(place).copied()
+    pub fn inside(&mut self, place: &Place) -> Option<usize> {
+        if let Some(known) = self.embedded.get(place) {
+            return Some(*known);
+        }
+        let text = self.get(place).as_str().filter(|text| text.contains(':'))?;
+        Some(self.embed(place, File::parse(text.to_owned())))
+    }
+
+    /// An empty file whose text will become the string at `place`.
+    pub fn create_inside(&mut self, place: &Place) -> usize {
+        let file = File {
+            new_style: Some(Style::Block),
+            ..File::default()
+        };
+        self.embed(place, file)
+    }
+
+    fn embed(&mut self, place: &Place, inner: File) -> usize {
+        let outer = &self.files[place.file];
+        let is_on_disk = outer.parent.is_none() && outer.origin.is_none();
+        let file = File {
+            path: outer.path.clone(),
+            under: outer.under.filter(|_| is_on_disk),
+            parent: Some(place.clone()),
+            ..inner
+        };
+        self.embedded.insert(place.clone(), self.files.len());
+        self.files.push(file);
+        self.files.len() - 1
+    }
+
+    /// Documents that are worked out from `origin`.
+    pub fn derive(&mut self, origin: &Place, documents: Vec<Value>) -> usize {
+        let source = &self.files[origin.file];
+        self.files.push(File {
+            path: source.path.clone(),
+            under: source.under,
+            origin: Some(origin.clone()),
+            edited: documents.into_iter().enumerate().collect(),
+            ..File::default()
+        });
+        self.files.len() - 1
+    }
+
+    /// The files under `folder` that are not loaded yet and have one of `words` in them.
+    pub fn load_mentioning(&mut self, folder: &Path, words: &[&str]) -> Vec<usize> {
+        let unseen = walk(folder).flatten();
+        let paths = Vec::from_iter(
+            unseen.filter(|path| is_manifest(path) && !self.by_path.contains_key(path)),
+        );
+        let mentions = |path: &PathBuf| {
+            let is_small = path
+                .metadata()
+                .is_ok_and(|file| file.len() <= MAX_FILE_BYTES);
+            is_small
+                && std::fs::read_to_string(path)
+                    .is_ok_and(|text| words.iter().any(|word| text.contains(word)))
+        };
+        let files: Vec<File> = paths
+            .into_par_iter()
+            .filter(mentions)
+            .map(File::read)
+            .collect();
+        files.into_iter().map(|file| self.add(file)).collect()
     }
 
     /// An empty file to append to; `None` if the name is taken or outside the given paths.
@@ -351,6 +404,14 @@ impl Workspace {
         self.files[place.file]
             .value(place.document)
             .pointer(&place.pointer)
+            .unwrap_or(&Value::Null)
+    }
+
+    /// What the file said when it was read.
+    pub fn unedited(&self, place: &Place) -> &Value {
+        let document = self.files[place.file].documents.get(place.document);
+        document
+            .and_then(|document| document.value.pointer(&place.pointer))
             .unwrap_or(&Value::Null)
     }
 
@@ -425,6 +486,9 @@ impl Workspace {
     }
 
     pub fn locate_line(&self, file: usize, line: usize) -> Location {
+        if let Some(origin) = &self.files[file].origin {
+            return self.locate(origin);
+        }
         Location {
             file: self.name(file),
             line: line
@@ -443,7 +507,7 @@ impl Workspace {
                 .files
                 .par_iter()
                 .enumerate()
-                .filter(|(_, file)| file.parent.is_some() == embedded);
+                .filter(|(_, file)| file.parent.is_some() == embedded && file.origin.is_none());
             let rendered: Vec<_> = files
                 .filter_map(|(index, file)| Some((index, file.render().transpose()?)))
                 .collect();
@@ -485,31 +549,6 @@ impl Workspace {
             Err(refused)
         }
     }
-}
-
-/// Pointers to the strings that hold YAML: inline patches, and an Argo CD Application's values.
-fn embedded_yaml(value: &Value, is_kustomization: bool) -> Vec<String> {
-    let each = |key: &'static str, rest: &'static str| {
-        (0..list(value.pointer(key).unwrap_or(&Value::Null)).len())
-            .map(move |index| format!("{key}/{index}{rest}"))
-    };
-    let mut pointers: Vec<String> = match value["kind"].as_str() {
-        _ if is_kustomization => each("/patches", "/patch")
-            .chain(each("/patchesJson6902", "/patch"))
-            .chain(each("/patchesStrategicMerge", ""))
-            .collect(),
-        Some("Application") => each("/spec/sources", "/helm/values")
-            .chain(["/spec/source/helm/values".to_owned()])
-            .collect(),
-        _ => Vec::new(),
-    };
-    pointers.retain(|pointer| {
-        value
-            .pointer(pointer)
-            .and_then(Value::as_str)
-            .is_some_and(|text| text.contains(':'))
-    });
-    pointers
 }
 
 impl Edit {

@@ -2,7 +2,9 @@
 
 pub mod advice;
 pub mod bound;
+pub mod exclusion;
 pub mod finding;
+pub mod glob;
 pub mod inventory;
 pub mod json;
 pub mod kind;

@@ -1,8 +1,11 @@
 //! The unit of work: some whole workloads of one namespace, with their usage as rows.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use polars::prelude::*;
 
+use super::exclusion::Exclusion;
 use super::inventory::{Namespace, Workload, as_of};
 use super::time::Window;
 
@@ -22,6 +25,32 @@ pub struct Shard {
 }
 
 impl Shard {
+    pub fn without(mut self, excluded: &[Exclusion]) -> Result<Self> {
+        let is_excluded = |workload: &mut Workload| {
+            excluded
+                .iter()
+                .any(|own| own.covers(&self.namespace.name, &workload.owner.name))
+        };
+        let gone = Vec::from_iter(self.workloads.extract_if(.., is_excluded));
+        if !gone.is_empty() {
+            let lives: HashSet<u32> = gone
+                .iter()
+                .flat_map(|workload| &workload.pods)
+                .flat_map(|pod| &pod.containers)
+                .flat_map(|container| &container.lives)
+                .map(|life| life.id)
+                .collect();
+            let stays = self.rows["life"]
+                .u32()?
+                .iter()
+                .map(|life| life.is_some_and(|life| !lives.contains(&life)));
+            self.rows = self
+                .rows
+                .filter(&BooleanChunked::from_iter_values("stays".into(), stays))?;
+        }
+        Ok(self)
+    }
+
     /// The shard as it would be had only `window` been read.
     pub fn within(&self, window: Window) -> Result<Self> {
         if window == self.window {

@@ -12,6 +12,23 @@ pub struct Kubeconfig {
 }
 
 impl Kubeconfig {
+    /// For a message.
+    pub fn describe(&self) -> String {
+        let file = || {
+            self.path.as_ref().map_or_else(
+                kube::config::Kubeconfig::read,
+                kube::config::Kubeconfig::read_from,
+            )
+        };
+        let name = self
+            .context
+            .clone()
+            .or_else(|| file().ok()?.current_context);
+        name.map_or("the cluster that bootfit runs in".to_owned(), |name| {
+            format!("the cluster of context {name:?}")
+        })
+    }
+
     /// Errors quote nothing from the file, which holds credentials.
     pub async fn client(&self) -> Result<kube::Client> {
         let options = KubeConfigOptions {

@@ -11,6 +11,7 @@ use anyhow::{Result, bail};
 
 use self::prometheus::Prometheus;
 use self::snapshot::Snapshot;
+use crate::model::exclusion::Exclusion;
 use crate::model::shard::Shard;
 use crate::model::survey::Survey;
 use crate::model::time::Window;
@@ -42,8 +43,13 @@ impl Source {
         cuts: &[f64],
         mut consume: impl FnMut(Shard, f64) -> Result<()>,
     ) -> Result<()> {
+        let excluded = match self {
+            Self::Prometheus(server) => server.excluded.clone(),
+            Self::Snapshot(snapshot) => snapshot.selection.excluded.clone(),
+        };
         let mut any = false;
         let consume = |shard: Shard, progress| {
+            let shard = shard.without(&excluded)?;
             any |= !shard.workloads.is_empty();
             if shard.workloads.is_empty() {
                 Ok(())
@@ -57,7 +63,7 @@ impl Source {
         }
         anyhow::ensure!(
             any,
-            "no container ran from {}: check --end, --window and --namespace",
+            "no container ran from {}: check --end, --window, --namespace and --exclude",
             self.window()
         );
         Ok(())
@@ -70,11 +76,13 @@ pub struct Selection {
     pub cluster: Option<String>,
     /// Empty for all.
     pub namespaces: Vec<String>,
+    pub excluded: Vec<Exclusion>,
 }
 
 impl Selection {
     pub fn has_namespace(&self, name: &str) -> bool {
-        self.namespaces.is_empty() || self.namespaces.iter().any(|wanted| wanted == name)
+        (self.namespaces.is_empty() || self.namespaces.iter().any(|wanted| wanted == name))
+            && !self.excluded.iter().any(|own| own.covers_all_of(name))
     }
 
     pub fn has_cluster(&self, name: Option<&str>) -> bool {
@@ -100,6 +108,16 @@ impl Selection {
         window: Window,
     ) -> Result<()> {
         let known: BTreeSet<&str> = known.collect();
+        let is_idle = |own: &&Exclusion| {
+            self.namespaces.is_empty()
+                && !own.namespace.contains('*')
+                && !known.iter().any(|name| own.touches(name))
+        };
+        for Exclusion { namespace, .. } in self.excluded.iter().filter(is_idle) {
+            crate::console::say(&format!(
+                "warning: --exclude names no namespace with data: for a workload, write NAMESPACE/{namespace}"
+            ));
+        }
         match self
             .namespaces
             .iter()

@@ -38,8 +38,18 @@ struct Reader<'a> {
     listing: Listing,
 }
 
-/// With `workloads`, Deployments and the like too.
-pub fn read(kubeconfig: &Kubeconfig, namespaces: &[String], workloads: bool) -> Result<Listing> {
+pub const WORKLOADS: (&str, &[&str]) = ("apps", &["Deployment", "StatefulSet", "DaemonSet"]);
+const AUTOSCALERS: (&str, &[&str]) = ("autoscaling.k8s.io", &["VerticalPodAutoscaler"]);
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Extent {
+    Policies,
+    AndWorkloads,
+    /// Policies, workloads and VerticalPodAutoscalers.
+    AndAutoscalers,
+}
+
+pub fn read(kubeconfig: &Kubeconfig, namespaces: &[String], extent: Extent) -> Result<Listing> {
     super::runtime()?.block_on(async {
         let mut reader = Reader {
             client: kubeconfig.client().await?,
@@ -50,10 +60,15 @@ pub fn read(kubeconfig: &Kubeconfig, namespaces: &[String], workloads: bool) -> 
             .kinds("v1", &["ResourceQuota", "LimitRange", "Namespace"], None)
             .await?;
         let groups = reader.get("/apis").await?.unwrap_or_default();
-        for (name, kinds) in GROUPS
-            .into_iter()
-            .chain(workloads.then_some(("apps", &["Deployment", "StatefulSet", "DaemonSet"][..])))
-        {
+        let more = [
+            (Extent::AndWorkloads, WORKLOADS),
+            (Extent::AndAutoscalers, AUTOSCALERS),
+        ];
+        for (name, kinds) in GROUPS.into_iter().chain(
+            more.into_iter()
+                .filter(|own| own.0 <= extent)
+                .map(|own| own.1),
+        ) {
             let mut seen: Vec<String> = Vec::new();
             // Each kind once, in the newest version that serves it.
             for version in list(&groups["groups"])

@@ -35,7 +35,7 @@ pub struct Snapshot {
     name: String,
     archive: ZipArchive<Box<dyn Seekable>>,
     manifest: Manifest,
-    selection: Selection,
+    pub(super) selection: Selection,
     /// The part that will be read.
     pub window: Window,
 }

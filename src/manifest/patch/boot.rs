@@ -28,6 +28,8 @@ const DEFAULT_RELEASE_TIMEOUT: f64 = 5.0 * MINUTE;
 pub enum Probe {
     Absent,
     Seen(BootProbe),
+    /// Its chart has no value for it.
+    Fixed(BootProbe),
     /// It is in a chart, in an operator, or in a manifest that is not at hand.
     Unseen,
 }
@@ -42,7 +44,7 @@ impl Probe {
         match (home, BootProbe::of(around)) {
             (Home::Template, None) => Self::Absent,
             (Home::Template, Some(probe)) => Self::Seen(probe),
-            (Home::Helm { .. }, Some(probe)) if is_whole => Self::Seen(probe),
+            (Home::Helm(_), Some(probe)) if is_whole => Self::Seen(probe),
             _ => Self::Unseen,
         }
     }
@@ -82,9 +84,16 @@ pub fn probe_bound(situation: &Situation, keep_probes: bool) -> Option<Bound> {
         return unmeasured_boot_bound(situation, keep_probes);
     };
     match &situation.probe {
-        Probe::Seen(probe) if keep_probes => {
+        Probe::Seen(probe) | Probe::Fixed(probe)
+            if keep_probes || matches!(situation.probe, Probe::Fixed(_)) =>
+        {
+            let why = if keep_probes {
+                "--keep-probes"
+            } else {
+                "no value of its chart widens it"
+            };
             let what = format!(
-                "the {} that its {} allows (--keep-probes)",
+                "the {} that its {} allows ({why})",
                 readable_duration(probe.budget()),
                 probe.key
             );

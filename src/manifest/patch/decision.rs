@@ -92,6 +92,7 @@ impl<'a> Situation<'a> {
         bounds.extend(evidence::bounds(self, options, policy));
         bounds.extend(runtime::bounds(self, sizing, was_killed));
         bounds.extend(boot::probe_bound(self, options.keep_probes));
+        bounds.extend(options.steps.bounds(self));
         bounds.extend(self.bounds.iter().cloned());
         bounds.retain(|bound| !(self.has_startup_size && bound.cause == Cause::Boot));
 

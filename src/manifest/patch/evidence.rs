@@ -12,7 +12,7 @@ use crate::sizing::AWAITING_QUOTA;
 use serde_json::Value;
 
 /// cAdvisor rounds limits down to whole pages.
-const ROUNDING: f64 = 1.01;
+pub const ROUNDING: f64 = 1.01;
 
 pub fn bounds(situation: &Situation, options: &Options, policy: &Rules) -> Vec<Bound> {
     let advice = situation.advice;

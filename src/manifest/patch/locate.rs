@@ -1,175 +1,115 @@
 //! Finding the place in the tree that sets each container's resources.
 
-use crate::model::resources::INJECTED;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::slot::{Home, Slot};
-use crate::manifest::helm::{self, Block, Defaults, Mapping, Values};
-use crate::manifest::kustomize;
-use crate::manifest::object::Object;
+use super::by_name::Names;
+use super::operators::operator;
+use super::slot::{Home, Slot, holds_todays_values};
+use crate::manifest::helm::{self, Helm, Mapping, Release, Rendered};
+use crate::manifest::object::{Form, Object};
 use crate::manifest::path::Path;
 use crate::manifest::pod::Template;
-use crate::manifest::workspace::{Location, Workspace};
+use crate::manifest::workspace::{Location, Place, Workspace};
 use crate::model::advice::Advice;
 use crate::model::json::{read_resources, text, word};
-use crate::model::resources::{Field, Role};
-
-/// Resources that make their own pods: group, kind, the kind and name of the pods' owner, the container, and its block.
-const OPERATORS: [(&str, &str, &str, &str, &str, &str); 10] = [
-    (
-        "postgresql.cnpg.io",
-        "Cluster",
-        "Cluster",
-        "{}",
-        "postgres",
-        "spec.resources",
-    ),
-    (
-        "acid.zalan.do",
-        "postgresql",
-        "StatefulSet",
-        "{}",
-        "postgres",
-        "spec.resources",
-    ),
-    (
-        "monitoring.coreos.com",
-        "Prometheus",
-        "StatefulSet",
-        "prometheus-{}",
-        "prometheus",
-        "spec.resources",
-    ),
-    (
-        "monitoring.coreos.com",
-        "Alertmanager",
-        "StatefulSet",
-        "alertmanager-{}",
-        "alertmanager",
-        "spec.resources",
-    ),
-    (
-        "monitoring.coreos.com",
-        "ThanosRuler",
-        "StatefulSet",
-        "thanos-ruler-{}",
-        "thanos-ruler",
-        "spec.resources",
-    ),
-    (
-        "rabbitmq.com",
-        "RabbitmqCluster",
-        "StatefulSet",
-        "{}-server",
-        "rabbitmq",
-        "spec.resources",
-    ),
-    (
-        "kafka.strimzi.io",
-        "Kafka",
-        "StrimziPodSet",
-        "{}-kafka",
-        "kafka",
-        "spec.kafka.resources",
-    ),
-    (
-        "k8s.keycloak.org",
-        "Keycloak",
-        "StatefulSet",
-        "{}",
-        "keycloak",
-        "spec.resources",
-    ),
-    (
-        "operator.victoriametrics.com",
-        "VMSingle",
-        "Deployment",
-        "vmsingle-{}",
-        "vmsingle",
-        "spec.resources",
-    ),
-    (
-        "operator.victoriametrics.com",
-        "VMAgent",
-        "Deployment",
-        "vmagent-{}",
-        "vmagent",
-        "spec.resources",
-    ),
-];
+use crate::model::resources::{INJECTED, Role};
 
 pub struct Miss {
     pub reason: String,
     pub location: Option<Location>,
-    /// There is a place, but not one place.
-    pub is_ambiguous: bool,
+    /// It belongs in the tree, and there is not one place for it.
+    pub is_refusal: bool,
     /// A `[[helm]]` entry that would settle it.
     pub mapping: Option<String>,
 }
 
 pub struct Index {
     pub objects: Vec<Object>,
+    pub(super) releases: Vec<Release>,
+    /// By release: why it could not be rendered in full.
+    pub(super) failures: Vec<Option<String>>,
+    pub(super) rendered: Vec<Rendered>,
+    pub(super) names: Names,
     /// By the kind and name of the pods' owner: the object that says which namespace, and the one with the resources.
     owners: HashMap<(String, String), Vec<(usize, usize)>>,
     /// Autoscalers of every sort, by the kind and name of their target.
     scalers: HashMap<(String, String), Vec<usize>>,
-    values: Vec<Values>,
-    /// By release, chart and component.
-    values_by_name: HashMap<String, Vec<usize>>,
+    /// By the kind and name that a base gives: its file, and that of an overlay which renames its object.
+    bases: HashMap<(String, String), (usize, usize)>,
     mappings: Vec<(Mapping, Option<usize>)>,
 }
 
-fn miss(reason: impl Into<String>) -> Miss {
-    Miss {
-        reason: reason.into(),
-        location: None,
-        is_ambiguous: false,
-        mapping: None,
+impl Miss {
+    pub fn new(reason: impl Into<String>) -> Self {
+        Self {
+            reason: reason.into(),
+            location: None,
+            is_refusal: false,
+            mapping: None,
+        }
+    }
+
+    pub fn refusal(location: Location, reason: impl Into<String>) -> Self {
+        Self {
+            location: Some(location),
+            is_refusal: true,
+            ..Self::new(reason)
+        }
     }
 }
 
-fn operator(object: &Object) -> Option<(&'static str, &'static str, &'static str, &'static str)> {
-    let known = OPERATORS
-        .iter()
-        .find(|known| object.kind == known.1 && object.api_version.starts_with(known.0))?;
-    Some((known.2, known.3, known.4, known.5))
-}
-
 impl Index {
-    pub fn new(workspace: &mut Workspace, mappings: &[Mapping]) -> Self {
-        let mut objects = kustomize::objects(workspace);
-        let deployed = objects.len();
-        let values = helm::all(workspace, &mut objects, mappings);
-        let mappings = mappings
-            .iter()
-            .map(|mapping| (mapping.clone(), workspace.load(&mapping.file)))
-            .collect();
-        let mut values_by_name: HashMap<String, Vec<usize>> = HashMap::new();
-        for (position, own) in values.iter().enumerate() {
-            let components = own
-                .blocks
-                .iter()
-                .filter(|_| own.release.is_none())
-                .flat_map(|block| block.names.first().into_iter().chain(&block.own_name));
-            for name in own.prefixes.iter().chain(&own.chart).chain(components) {
-                values_by_name
-                    .entry(helm::squash(name))
-                    .or_default()
-                    .push(position);
-            }
+    /// Adds to `objects` what the releases that the advice may be about render to.
+    pub fn new(
+        workspace: &mut Workspace,
+        mut objects: Vec<Object>,
+        advised: &[Advice],
+        helm: &Helm,
+        mappings: &[Mapping],
+    ) -> Self {
+        let declared = objects.len();
+        let mut releases = helm::releases(workspace, &mut objects, mappings);
+        let applications = helm::applications(helm, workspace, &objects, &releases);
+        if !applications.is_empty() {
+            objects.splice(declared.., applications);
+            releases = helm::releases(workspace, &mut objects, mappings);
         }
+        let (rendered, failures) =
+            helm::render_all(helm, workspace, &mut objects, &releases, advised, mappings);
         let mut index = Self {
+            names: Names::new(workspace, &objects, &releases, &failures),
+            mappings: mappings
+                .iter()
+                .map(|mapping| (mapping.clone(), workspace.load(&mapping.file)))
+                .collect(),
             objects,
+            releases,
+            failures,
+            rendered,
             owners: HashMap::new(),
             scalers: HashMap::new(),
-            values,
-            values_by_name,
-            mappings,
+            bases: HashMap::new(),
+        };
+        index.link(workspace);
+        index
+    }
+
+    fn link(&mut self, workspace: &Workspace) {
+        let on_charts = self
+            .objects
+            .iter()
+            .filter(|object| object.release.is_some())
+            .flat_map(|object| &object.layers);
+        let on_charts: HashSet<Place> = on_charts.map(|layer| layer.place.clone()).collect();
+        // A patch stands for its object only until the chart that makes it is rendered.
+        let is_deployed = |(_, object): &(usize, &Object)| {
+            let own = &object.layers[0];
+            !object.name.is_empty() && (own.form == Form::Whole || !on_charts.contains(&own.place))
         };
         let mut references = Vec::new();
-        for (position, object) in index.objects[..deployed].iter().enumerate() {
+        for (position, object) in self.objects.iter().enumerate().filter(is_deployed) {
             let (kind, name) = operator(object)
                 .map_or((object.kind.clone(), object.name.clone()), |found| {
                     (found.0.to_owned(), found.1.replace("{}", &object.name))
@@ -190,7 +130,7 @@ impl Index {
                     text(&target["kind"]).unwrap_or("Deployment".into()),
                     word(&target["name"]).to_owned(),
                 )),
-                None => index
+                None => self
                     .owners
                     .entry((kind, name))
                     .or_default()
@@ -199,7 +139,19 @@ impl Index {
         }
         // kustomize renames a reference along with its target, which it knows by any name that it has had.
         let mut earlier_names: HashMap<(&str, &str), Vec<usize>> = HashMap::new();
-        for (position, object) in index.objects[..deployed].iter().enumerate() {
+        for (position, object) in self.objects.iter().enumerate().filter(is_deployed) {
+            for [base, overlay] in object
+                .stages
+                .array_windows()
+                .filter(|[base, overlay]| base.is_overlay && !overlay.is_deployer)
+            {
+                self.bases.extend(
+                    overlay
+                        .name
+                        .clone()
+                        .map(|name| ((object.kind.clone(), name), (base.file, overlay.file))),
+                );
+            }
             for name in object
                 .stages
                 .iter()
@@ -212,53 +164,78 @@ impl Index {
             }
         }
         for (position, kind, written) in references {
-            let object = &index.objects[position];
+            let object = &self.objects[position];
             let mut renamed = earlier_names
                 .get(&(kind.as_str(), written.as_str()))
                 .into_iter()
                 .flatten();
             let renamed = renamed.find(|target| {
-                !object.stages.is_empty() && index.are_neighbours(position, **target)
+                !object.stages.is_empty() && self.are_neighbours(position, **target)
             });
             let name = renamed
-                .map_or(&written, |target| &index.objects[*target].name)
+                .map_or(&written, |target| &self.objects[*target].name)
                 .clone();
             if object.kind != "Rollout" {
-                index
-                    .scalers
-                    .entry((kind, name))
-                    .or_default()
-                    .push(position);
+                self.scalers.entry((kind, name)).or_default().push(position);
                 continue;
             }
-            let targets = index
+            let targets = self
                 .owners
                 .get(&(kind, name))
                 .into_iter()
                 .flatten()
-                .filter(|(target, _)| index.are_neighbours(position, *target));
+                .filter(|(target, _)| self.are_neighbours(position, *target));
             let targets: Vec<(usize, usize)> =
                 targets.map(|(_, holder)| (position, *holder)).collect();
-            index
-                .owners
+            self.owners
                 .entry((object.kind.clone(), object.name.clone()))
                 .or_default()
                 .extend(targets);
         }
-        index
     }
 
-    /// Deployed together: in no different namespaces, and by no different overlays.
+    /// What charts render, apart from those that nothing in the tree installs.
+    pub fn deployed_by_charts(&self) -> impl Iterator<Item = &Object> {
+        self.objects.iter().filter(|object| {
+            object
+                .release
+                .is_some_and(|own| !self.rendered[own].release.is_bare)
+        })
+    }
+
+    pub(super) fn release_of(&self, object: usize) -> Option<&Release> {
+        Some(&self.rendered[self.objects[object].release?].release)
+    }
+
+    fn is_bare(&self, object: usize) -> bool {
+        self.release_of(object)
+            .is_some_and(|release| release.is_bare)
+    }
+
+    /// The object itself, or for a chart's output what declares the release.
+    fn declaring(&self, object: usize) -> &Object {
+        &self.objects[self
+            .release_of(object)
+            .map_or(object, |release| release.object)]
+    }
+
+    /// Deployed together: in no different namespaces, and by no different overlays or bare charts.
     fn are_neighbours(&self, a: usize, b: usize) -> bool {
-        let [a, b] = [a, b].map(|index| &self.objects[index]);
-        a.namespace
-            .as_ref()
-            .zip(b.namespace.as_ref())
-            .is_none_or(|(a, b)| a == b)
-            && a.stages
-                .last()
-                .zip(b.stages.last())
-                .is_none_or(|(a, b)| a.file == b.file)
+        let [own, other] = [a, b].map(|index| &self.objects[index]);
+        let [top, other_top] = [a, b].map(|index| {
+            self.declaring(index)
+                .stages
+                .iter()
+                .rfind(|stage| !stage.is_deployer)
+        });
+        let is_apart = (self.is_bare(a) || self.is_bare(b)) && own.release != other.release;
+        !is_apart
+            && own
+                .namespace
+                .as_ref()
+                .zip(other.namespace.as_ref())
+                .is_none_or(|(a, b)| a == b)
+            && top.zip(other_top).is_none_or(|(a, b)| a.file == b.file)
     }
 
     /// The autoscalers that target a workload.
@@ -294,80 +271,177 @@ impl Index {
         advice: &Advice,
         siblings: &[&Advice],
     ) -> Result<Slot, Miss> {
-        let workload = format!("{}/{}", advice.namespace, advice.workload);
-        if let Some((mapping, file)) = self.mappings.iter().find(|(mapping, _)| {
-            mapping.workload == workload && mapping.container == advice.container
-        }) {
-            return self.mapped(workspace, mapping, *file);
-        }
         let all = self
             .owners
             .get(&(advice.kind.to_string(), advice.workload.clone()))
             .map_or_default(Vec::as_slice);
-        let within = |namespace: Option<&String>| {
-            all.iter()
-                .filter(|(named, _)| self.objects[*named].namespace.as_ref() == namespace)
-                .map(|found| found.1)
-                .collect::<Vec<_>>()
+        let among = |is_wanted: &dyn Fn(usize) -> bool| {
+            let within = |namespace: Option<&String>| {
+                let found = all
+                    .iter()
+                    .filter(|(named, _)| self.objects[*named].namespace.as_ref() == namespace);
+                Vec::from_iter(
+                    found
+                        .map(|found| found.1)
+                        .filter(|object| is_wanted(*object)),
+                )
+            };
+            let exact = within(Some(&advice.namespace));
+            self.choose(
+                workspace,
+                if exact.is_empty() {
+                    within(None)
+                } else {
+                    exact
+                },
+                advice,
+                siblings,
+            )
         };
-        let exact = within(Some(&advice.namespace));
-        let mut found = if exact.is_empty() {
-            within(None)
-        } else {
-            exact
+        let workload = format!("{}/{}", advice.namespace, advice.workload);
+        if let Some((mapping, file)) = self
+            .mappings
+            .iter()
+            .find(|(own, _)| own.workload == workload && own.container == advice.container)
+        {
+            let is_mapped = |object| {
+                self.release_of(object)
+                    .is_some_and(|release| self.is_mapped(workspace, release, mapping, *file))
+            };
+            return among(&is_mapped).unwrap_or_else(|| self.mapped(workspace, mapping, *file));
+        }
+        // What the tree deploys comes before a chart or a values file that merely lies in it.
+        let of_sort = |is_bare| {
+            among(&|object| self.is_bare(object) == is_bare)
+                .or_else(|| self.by_name(workspace, advice, siblings, is_bare))
+        };
+        of_sort(false)
+            .or_else(|| of_sort(true))
+            .or_else(|| {
+                self.as_base(workspace, advice)
+                    .filter(|_| all.is_empty())
+                    .map(Err)
+            })
+            .unwrap_or_else(|| {
+                Err(Miss::new(
+                    match all
+                        .first()
+                        .and_then(|(other, _)| self.objects[*other].namespace.as_ref())
+                    {
+                        Some(namespace) => format!(
+                            "the {} of that name is in namespace {namespace}",
+                            advice.kind
+                        ),
+                        None => self.unrendered_in(&advice.namespace).map_or("no file describes it".to_owned(), |failure| format!("no file describes it, unless it is in a release that was not rendered: {failure}")),
+                    },
+                ))
+            })
+    }
+
+    fn unrendered_in(&self, namespace: &str) -> Option<&String> {
+        let mut there = self
+            .releases
+            .iter()
+            .zip(&self.failures)
+            .filter(|(release, _)| release.namespace.as_deref() == Some(namespace));
+        there.find_map(|(_, failure)| failure.as_ref())
+    }
+
+    /// The refusal for a workload that only a base gives this name, which is then deployed by itself too.
+    fn as_base(&self, workspace: &Workspace, advice: &Advice) -> Option<Miss> {
+        let (base, overlay) = self
+            .bases
+            .get(&(advice.kind.to_string(), advice.workload.clone()))?;
+        let reason = format!(
+            "it comes from a base that {} builds on too, which an edit would change as well: give it an overlay of its own",
+            workspace.name(*overlay)
+        );
+        Some(Miss::refusal(workspace.locate_line(*base, 1), reason))
+    }
+
+    /// `None` where there is nothing to choose from.
+    fn choose(
+        &self,
+        workspace: &Workspace,
+        mut found: Vec<usize>,
+        advice: &Advice,
+        siblings: &[&Advice],
+    ) -> Option<Result<Slot, Miss>> {
+        let mut prefer = |is_better: &dyn Fn(usize) -> bool| {
+            if found.len() > 1 && found.iter().any(|object| is_better(*object)) {
+                found.retain(|object| is_better(*object));
+            }
         };
         // A kustomization that was given by name comes before those in its subfolders.
-        let is_named = |object: &usize| {
-            let top = self.objects[*object]
+        prefer(&|object| {
+            let top = self
+                .declaring(object)
                 .stages
-                .last()
-                .map(|stage| &workspace.files[stage.file].path);
+                .iter()
+                .rfind(|stage| !stage.is_deployer);
             top.is_some_and(|top| {
                 workspace
                     .roots
                     .iter()
-                    .any(|root| top.parent() == Some(root))
+                    .any(|root| workspace.files[top.file].path.parent() == Some(root))
             })
+        });
+        // Of a chart's values files, the one that gives the pods what they have.
+        prefer(&|object| {
+            let written = |slot: Slot| {
+                read_resources(slot.block.of(&self.objects[object].value(workspace))).ok()
+            };
+            let written = || {
+                self.in_object(workspace, object, advice, siblings)
+                    .ok()
+                    .and_then(written)
+            };
+            !self.is_bare(object)
+                || written().is_some_and(|own| {
+                    own != Default::default() && holds_todays_values(own, advice, true)
+                })
+        });
+        let place = |object: &usize| match self.declaring(*object).stages.last() {
+            Some(stage) => workspace.locate_line(stage.file, 1),
+            None => workspace.locate(&self.declaring(*object).layers[0].place),
         };
-        if found.iter().any(is_named) {
-            found.retain(is_named);
-        }
-        match found.as_slice() {
-            [only] => self.in_object(workspace, *only, advice, siblings),
-            [] => self
-                .in_values(workspace, advice, siblings)
-                .map_err(|found| match all.first() {
-                    Some((other, _)) if !found.is_ambiguous => miss(format!(
-                        "the {} of that name is in namespace {}",
-                        advice.kind,
-                        self.objects[*other]
-                            .namespace
-                            .as_deref()
-                            .unwrap_or_default()
-                    )),
-                    _ => found,
-                }),
-            several => {
-                let place = |object: &usize| {
-                    self.objects[*object].stages.last().map_or_else(
-                        || workspace.locate(&self.objects[*object].layers[0].place),
-                        |stage| workspace.locate_line(stage.file, 1),
-                    )
-                };
-                let names: Vec<String> = several
-                    .iter()
-                    .map(|object| place(object).to_string())
-                    .collect();
+        Some(match found[..] {
+            [] => return None,
+            [only] => self.in_object(workspace, only, advice, siblings),
+            [.., last] => {
+                let names =
+                    Vec::from_iter(found.iter().map(|object| place(object).to_string())).join(", ");
+                let reason = format!(
+                    "it matches several places ({names}): give only the path for this cluster"
+                );
+                let slot = self
+                    .in_object(workspace, last, advice, siblings)
+                    .ok()
+                    .filter(|_| self.is_bare(last));
+                let mapping = slot.and_then(|slot| self.entry(advice, &slot, &place(&last).file));
                 Err(Miss {
-                    location: Some(place(&several[0])),
-                    is_ambiguous: true,
-                    ..miss(format!(
-                        "it matches several places ({}): give only the path for this cluster",
-                        names.join(", ")
-                    ))
+                    mapping,
+                    ..Miss::refusal(place(&found[0]), reason)
                 })
             }
-        }
+        })
+    }
+
+    /// A `[[helm]]` entry with the path that rendering has shown.
+    fn entry(&self, advice: &Advice, slot: &Slot, file: &str) -> Option<String> {
+        let object = &self.objects[slot.object];
+        let rendered = &self.rendered[object.release?];
+        let path = rendered
+            .wiring
+            .at(&rendered.spot(&object.layers[0].place, &slot.block))?
+            .key
+            .to_string();
+        let workload = format!("{}/{}", advice.namespace, advice.workload);
+        let [workload, container, file, path] =
+            [&*workload, &advice.container, file, &path].map(toml::Value::from);
+        Some(format!(
+            "[[helm]]\nworkload = {workload}\ncontainer = {container}\nfile = {file}\npath = {path}\n"
+        ))
     }
 
     fn in_object(
@@ -393,221 +467,17 @@ impl Index {
         };
         let absent = || Miss {
             location: Some(workspace.locate(&object.layers[0].place)),
-            ..miss(format!(
+            ..Miss::new(format!(
                 "{} has no such container: it may be injected",
                 object.title()
             ))
         };
         found
             .map(|(block, home)| Slot {
-                object: index,
-                block,
-                home,
+                declared: self.release_of(index).map(|release| release.object),
+                ..Slot::new(index, block, home)
             })
             .ok_or_else(absent)
-    }
-
-    fn slot(values: &Values, block: &Path, chart_sets_cpu_limit: Option<bool>) -> Slot {
-        let first = Path(block.0.iter().take(1).cloned().collect()).to_string();
-        let defaults = if values.subcharts.contains(&first) {
-            Defaults::Unknown
-        } else {
-            values.defaults.clone()
-        };
-        let home = Home::Helm {
-            defaults,
-            block_in_chart: block.clone(),
-            chart_sets_cpu_limit,
-        };
-        match values.parts.get(&first).filter(|_| block.0.len() > 1) {
-            Some(part) => Slot {
-                object: *part,
-                block: Path(block.0[1..].to_vec()),
-                home,
-            },
-            None => Slot {
-                object: values.object,
-                block: Path([&values.root.0[..], &block.0].concat()),
-                home,
-            },
-        }
-    }
-
-    /// The values that share a name with any run of the workload's dash-separated words.
-    fn values_near(&self, workload: &str) -> impl Iterator<Item = &Values> {
-        let words: Vec<&str> = workload.split('-').collect();
-        let runs = (1..=words.len())
-            .flat_map(|length| words.windows(length))
-            .map(|run| helm::squash(&run.concat()));
-        let found: BTreeSet<usize> = runs
-            .filter_map(|name| self.values_by_name.get(&name))
-            .flatten()
-            .copied()
-            .collect();
-        found.into_iter().map(|index| &self.values[index])
-    }
-
-    fn mapped(
-        &self,
-        workspace: &Workspace,
-        mapping: &Mapping,
-        file: Option<usize>,
-    ) -> Result<Slot, Miss> {
-        let is_in_file = |values: &&Values| {
-            self.objects[values.object]
-                .layers
-                .iter()
-                .any(|layer| Some(workspace.on_disk(layer.place.file)) == file)
-        };
-        let found: Vec<&Values> = self
-            .values
-            .iter()
-            .filter(is_in_file)
-            .filter(|values| mapping.release.is_none() || mapping.release == values.release)
-            .collect();
-        let reason = match (&found[..], file) {
-            ([only], _) => {
-                return Ok(Self::slot(
-                    only,
-                    &Path::dotted(&mapping.path),
-                    mapping.chart_sets_cpu_limit,
-                ));
-            }
-            ([], Some(file)) if workspace.files[file].under.is_none() => {
-                return Err(miss(
-                    "its [[helm]] entry names a file outside the given paths",
-                ));
-            }
-            ([], None) => "its [[helm]] entry names a file that does not exist",
-            ([], _) => "its [[helm]] entry names a file, or a release, with no Helm values",
-            _ => {
-                "its [[helm]] entry fits several releases: add release = NAME, or name the overlay's patch as the file"
-            }
-        };
-        Err(Miss {
-            location: Some(Location {
-                file: mapping.file.display().to_string(),
-                line: 1,
-            }),
-            is_ambiguous: true,
-            ..miss(reason)
-        })
-    }
-
-    fn in_values(
-        &self,
-        workspace: &Workspace,
-        advice: &Advice,
-        siblings: &[&Advice],
-    ) -> Result<Slot, Miss> {
-        let (mut sure, mut likely) = (Vec::new(), Vec::new());
-        let [workload, container] =
-            [&advice.workload, &advice.container].map(|name| helm::squash(name));
-        let in_namespace = |values: &&Values| {
-            values
-                .namespace
-                .as_ref()
-                .is_none_or(|namespace| *namespace == advice.namespace)
-        };
-        for values in self.values_near(&advice.workload).filter(in_namespace) {
-            let value = self.objects[values.object].value(workspace);
-            let written = |block: &Block| {
-                read_resources(block.path.of(values.root.of(&value))).unwrap_or_default()
-            };
-            let fits_its_pods = |block: &Block| {
-                let written = written(block);
-                Field::ALL.iter().all(|field| {
-                    written[*field].is_none() || written[*field] == advice.current[*field]
-                })
-            };
-            let is_named = advice.role == Role::App
-                && (advice.container == advice.workload
-                    || Some(&advice.container) == values.chart.as_ref());
-            let (is_main, components) = (
-                is_only_app(advice, siblings) || is_named,
-                values.components(&advice.workload),
-            );
-            let is_its_own = |block: &&Block| {
-                let reads_so = |(component, is_guess): &(String, bool)| {
-                    block.describes(component, &workload, &container, is_main)
-                        && (!is_guess || fits_its_pods(block))
-                };
-                components.iter().any(reads_so)
-            };
-            let known = sure.len();
-            sure.extend(
-                values
-                    .blocks
-                    .iter()
-                    .filter(is_its_own)
-                    .map(|block| (values, block.path.clone())),
-            );
-            let after_prefix = components
-                .iter()
-                .find(|(component, is_guess)| !is_guess && *component != workload);
-            if let Some((component, _)) = after_prefix.filter(|_| sure.len() == known) {
-                // The shallowest block is the main workload's, and no guess for a component's.
-                let holding = values
-                    .blocks
-                    .iter()
-                    .find(|block| written(block) != Default::default() && fits_its_pods(block));
-                let shallowest = values
-                    .blocks
-                    .iter()
-                    .filter(|_| component.is_empty())
-                    .min_by_key(|block| block.path.0.len());
-                let fallback = || Path::dotted(component).key("resources");
-                likely.push((
-                    values,
-                    holding
-                        .or(shallowest)
-                        .map_or_else(fallback, |block| block.path.clone()),
-                ));
-            }
-        }
-        // A chart's own values give way to the one release of it.
-        if sure
-            .iter()
-            .filter(|(values, _)| values.release.is_some())
-            .count()
-            == 1
-        {
-            sure.retain(|(values, _)| values.release.is_some());
-        }
-        let reason = match &sure[..] {
-            [(values, block)] if !values.has_variants => {
-                return Ok(Self::slot(values, block, None));
-            }
-            [] if likely.is_empty() => return Err(miss("no file describes it")),
-            [] => "Helm values for it exist, but which block is this container's is not certain",
-            _ => "several Helm values files could hold it",
-        };
-        let (values, block) = sure
-            .iter()
-            .chain(&likely)
-            .min_by_key(|(values, _)| values.has_variants)
-            .expect("one of them has an entry");
-        let slot = Self::slot(values, block, None);
-        let location = self.objects[slot.object].locate(workspace, &slot.block);
-        let quoted = |text: &str| toml::Value::from(text).to_string();
-        let release = values
-            .release
-            .as_ref()
-            .map_or_default(|release| format!("release = {}\n", quoted(release)));
-        let mapping = format!(
-            "[[helm]]\nworkload = {}\ncontainer = {}\nfile = {}\n{release}path = {}\n",
-            quoted(&format!("{}/{}", advice.namespace, advice.workload)),
-            quoted(&advice.container),
-            quoted(&location.file),
-            quoted(&block.to_string())
-        );
-        let is_ambiguous = !is_injected(advice);
-        Err(Miss {
-            reason: format!("{reason}: check the [[helm]] entry, and add it to bootfit.toml"),
-            location: Some(location),
-            is_ambiguous,
-            mapping: Some(mapping),
-        })
     }
 }
 
@@ -615,7 +485,7 @@ pub fn is_injected(advice: &Advice) -> bool {
     INJECTED.contains(&advice.container.as_str())
 }
 
-fn is_only_app(advice: &Advice, siblings: &[&Advice]) -> bool {
+pub fn is_only_app(advice: &Advice, siblings: &[&Advice]) -> bool {
     let is_app = |advice: &Advice| advice.role == Role::App && !is_injected(advice);
     is_app(advice) && siblings.iter().filter(|sibling| is_app(sibling)).count() == 1
 }

@@ -3,39 +3,44 @@
 mod autoscaler;
 mod boost;
 pub mod boot;
+mod by_name;
+mod chart;
 mod decision;
 mod evidence;
+mod exemption;
 mod locate;
+mod operators;
+mod outcome;
 mod pod_level;
 mod retune;
 mod room;
 mod runtime;
 mod slot;
 pub mod standalone;
+pub mod steps;
 mod two_phase;
 mod workload;
 
-use super::environment::ConfigMaps;
 use std::collections::HashMap;
 
-use schemars::JsonSchema;
-use serde::Serialize;
+use serde_json::Value;
 
 pub use self::locate::Index;
-use self::slot::Slot;
+pub use self::outcome::{Outcome, Plan, Problem, Skipped};
+use self::slot::{Home, Slot};
+use self::steps::Steps;
 pub use self::two_phase::Mode;
 use self::workload::Workload;
+use super::environment::ConfigMaps;
+use super::helm::Helm;
 use super::object::Obstacle;
-use super::pod::Template;
-use super::transaction;
-use super::workspace::{Edit, Location, Workspace};
+use super::proof::{Prover, Verdict};
+use super::transaction::Tree;
+use super::workspace::{Workspace, is_kustomization};
 use crate::model::advice::{Advice, Confidence, by_workload};
-use crate::model::finding::{Finding, Severity};
+use crate::model::exclusion::Exclusion;
 use crate::model::inventory::Status;
-use crate::model::json::text;
-use crate::model::kind::WorkloadKind;
 use crate::model::policy::Policy;
-use crate::model::resources::Resources;
 use crate::model::settings::Settings;
 
 /// Set to `true` on a workload, or on its pod template, to keep `patch` away.
@@ -55,153 +60,12 @@ pub struct Options<'a> {
     /// A container is left alone unless some value moves by this share.
     pub threshold: f64,
     pub two_phase: Option<Mode>,
+    pub steps: Steps,
+    /// They stay as they are, and still count against quotas.
+    pub excluded: Vec<Exclusion>,
+    /// The cluster's VerticalPodAutoscalers.
+    pub live_autoscalers: Vec<Value>,
     pub settings: &'a Settings,
-}
-
-#[derive(Default, Serialize, JsonSchema)]
-pub struct Plan {
-    pub changes: Vec<Outcome>,
-    /// Containers left as they are although the advice differs.
-    pub held_back: Vec<Outcome>,
-    /// Advice that reached no file.
-    pub skipped: Vec<Skipped>,
-    /// Files that could not be read.
-    pub problems: Vec<Problem>,
-    #[serde(skip)]
-    pub edits: Vec<Edit>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Subject {
-    pub cluster: Option<String>,
-    pub namespace: String,
-    pub kind: WorkloadKind,
-    pub workload: String,
-    pub container: String,
-    #[serde(skip)]
-    pub path: String,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Outcome {
-    #[serde(flatten)]
-    pub subject: Subject,
-    #[serde(flatten)]
-    pub location: Location,
-    pub confidence: Confidence,
-    pub from: Resources,
-    pub to: Resources,
-    /// `null` unless the change moves the time of a boot on a busy node.
-    pub on_busy_nodes: Option<boot::BusyTimes>,
-    /// What else changes with it.
-    pub also: Vec<String>,
-    /// Advice that was not followed, and why.
-    pub held: Vec<String>,
-    pub evidence: Vec<String>,
-    /// What the change calls for elsewhere in the manifest.
-    pub findings: Vec<Finding>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Skipped {
-    #[serde(flatten)]
-    pub subject: Subject,
-    #[serde(flatten)]
-    pub location: Option<Location>,
-    pub reason: String,
-    /// It belongs in the tree and could not be put there, which makes the exit status 3.
-    pub refused: bool,
-    /// An entry for `bootfit.toml` that would settle it.
-    pub mapping: Option<String>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Problem {
-    #[serde(flatten)]
-    pub location: Location,
-    pub reason: String,
-}
-
-impl Subject {
-    fn new(advice: &Advice) -> Self {
-        let Advice {
-            cluster,
-            namespace,
-            kind,
-            workload,
-            container,
-            ..
-        } = advice;
-        Self {
-            cluster: cluster.clone(),
-            namespace: namespace.clone(),
-            kind: kind.clone(),
-            workload: workload.clone(),
-            container: container.clone(),
-            path: advice.path(),
-        }
-    }
-}
-
-impl Outcome {
-    fn new(advice: &Advice, location: Location, from: Resources) -> Self {
-        let moved = advice
-            .arithmetic
-            .iter()
-            .filter(|step| advice.outcome()[step.field] != from[step.field])
-            .map(|step| format!("{}: {}", step.field.title(), step.text));
-        let trouble = advice
-            .findings
-            .iter()
-            .filter(|finding| finding.severity > Severity::Info)
-            .map(|finding| finding.message.clone());
-        let (also, held, findings) = Default::default();
-        Self {
-            subject: Subject::new(advice),
-            location,
-            confidence: advice.confidence,
-            from,
-            to: from,
-            on_busy_nodes: None,
-            also,
-            held,
-            evidence: moved.chain(trouble).collect(),
-            findings,
-        }
-    }
-
-    fn changes_something(&self) -> bool {
-        self.from != self.to || !self.also.is_empty()
-    }
-}
-
-impl Skipped {
-    fn new(
-        advice: &Advice,
-        reason: impl Into<String>,
-        location: Option<Location>,
-        refused: bool,
-    ) -> Self {
-        Self {
-            subject: Subject::new(advice),
-            location,
-            reason: reason.into(),
-            refused,
-            mapping: None,
-        }
-    }
-}
-
-impl Plan {
-    fn record(&mut self, outcomes: Vec<Outcome>) {
-        for outcome in outcomes {
-            if outcome.changes_something() {
-                self.changes.push(outcome);
-            } else if !outcome.held.is_empty() {
-                self.held_back.push(outcome);
-            }
-        }
-    }
 }
 
 /// The files under the given paths that do not parse, templates aside.
@@ -224,43 +88,79 @@ pub fn problems(workspace: &Workspace) -> impl Iterator<Item = (usize, Problem)>
     })
 }
 
-/// A file that cannot be read and looks like a policy, which might refuse any change.
-fn unread_policy(
+/// The files that cannot be read and look like policies, each with the namespaces that it may cover; none for all.
+fn unread_policies(
     workspace: &Workspace,
     unreadable: &[usize],
     problems: &[Problem],
-) -> Option<Obstacle> {
-    let is_policy = |line: &str| {
-        let line = line.replace(['"', '\'', ','], "");
-        let kind = line.trim().strip_prefix("kind:").map_or_default(str::trim);
-        [
-            "LimitRange",
-            "ResourceQuota",
-            "ClusterPolicy",
-            "Policy",
-            "ValidatingPolicy",
-            "ValidatingAdmissionPolicy",
-        ]
-        .contains(&kind)
-            || kind.starts_with("K8s")
-    };
-    let (_, problem) = unreadable
-        .iter()
-        .zip(problems)
-        .find(|(file, _)| workspace.files[**file].text.lines().any(is_policy))?;
-    Some(Obstacle {
-        location: problem.location.clone(),
-        reason: format!(
+) -> Vec<(Vec<String>, Obstacle)> {
+    const NAMESPACED: [&str; 4] = [
+        "LimitRange",
+        "ResourceQuota",
+        "Policy",
+        "NamespacedValidatingPolicy",
+    ];
+    const CLUSTER_WIDE: [&str; 4] = [
+        "ClusterPolicy",
+        "ValidatingPolicy",
+        "ValidatingAdmissionPolicy",
+        "ClusterResourceQuota",
+    ];
+    let of_file = |(file, problem): (&usize, &Problem)| {
+        let text = workspace.files[*file]
+            .text
+            .replace(['"', '\'', ',', '\r'], "");
+        let values = |key: &'static str| {
+            text.lines().filter_map(move |line| {
+                line.trim_start_matches([' ', '-'])
+                    .strip_prefix(key)?
+                    .split_whitespace()
+                    .next()
+            })
+        };
+        let is_cluster_wide =
+            values("kind:").any(|kind| CLUSTER_WIDE.contains(&kind) || kind.starts_with("K8s"));
+        let namespaced = values("kind:")
+            .filter(|kind| NAMESPACED.contains(kind))
+            .count();
+        let namespaces = Vec::from_iter(values("namespace:").map(str::to_owned));
+        // An overlay or a deployer may move it, and an object that names no namespace may go to any.
+        let is_settled = !is_cluster_wide
+            && namespaces.len() >= values("kind:").count()
+            && !text.contains("${")
+            && !workspace
+                .files
+                .iter()
+                .any(|file| is_kustomization(&file.path) || file.origin.is_some());
+        let reason = format!(
             "a policy that may refuse the change cannot be read: {}",
             problem.reason
-        ),
-    })
+        );
+        let obstacle = Obstacle {
+            location: problem.location.clone(),
+            reason,
+        };
+        (is_cluster_wide || namespaced > 0)
+            .then(|| (if is_settled { namespaces } else { Vec::new() }, obstacle))
+    };
+    unreadable
+        .iter()
+        .zip(problems)
+        .filter_map(of_file)
+        .collect()
 }
 
 /// Notes the reason where a container is not to be patched.
-fn is_patchable(advice: &Advice, settings: &Settings, plan: &mut Plan) -> bool {
+fn is_patchable(advice: &Advice, options: &Options, plan: &mut Plan) -> bool {
     let reason = match advice.recommended {
-        _ if settings.of(advice).ignore => "it is opted out, by bootfit.toml",
+        _ if options
+            .excluded
+            .iter()
+            .any(|own| own.covers(&advice.namespace, &advice.workload)) =>
+        {
+            return false;
+        }
+        _ if options.settings.of(advice).ignore => "it is opted out, by bootfit.toml",
         None => "there is no advice for it",
         Some(_) => return true,
     };
@@ -274,6 +174,7 @@ type Located<'a> = (Vec<&'a Advice>, Vec<(&'a Advice, Slot)>);
 pub fn plan<'a>(
     workspace: &mut Workspace,
     index: &mut Index,
+    helm: &Helm,
     advised: &'a [Advice],
     options: &'a Options,
     policy_of: &dyn Fn(&str) -> Policy,
@@ -281,17 +182,24 @@ pub fn plan<'a>(
     let (unreadable, problems): (Vec<usize>, Vec<Problem>) = problems(workspace).unzip();
     let mut plan = Plan {
         problems,
+        unrendered: unrendered(workspace, index),
         ..Plan::default()
     };
-    let located = locate_all(workspace, index, advised, options, &unreadable, &mut plan);
+    let mut located = locate_all(workspace, index, advised, options, &unreadable, &mut plan);
+    if options.steps.top.is_some() {
+        located.sort_by_cached_key(|(siblings, _)| std::cmp::Reverse(steps::rank(siblings)));
+    }
     let config_maps = ConfigMaps::of(workspace, &index.objects);
-    let unread_policy = unread_policy(workspace, &unreadable, &plan.problems);
+    let unread_policies = unread_policies(workspace, &unreadable, &plan.problems);
     let workload = |(siblings, slots): Located<'a>| {
         let (advice, holder) = (slots[0].0, slots[0].1.object);
+        let unread = unread_policies.iter().find(|(namespaces, _)| {
+            namespaces.is_empty() || namespaces.contains(&advice.namespace)
+        });
         Workload {
             options,
             config_maps: &config_maps,
-            unread_policy: unread_policy.as_ref(),
+            unread_policy: unread.map(|own| &own.1),
             scalers: index.scalers(advice, holder),
             cpu_boost: index.named("StartupCPUBoost", &index.objects[holder].name, holder),
             siblings,
@@ -300,29 +208,74 @@ pub fn plan<'a>(
     };
     let workloads: Vec<Workload> = located.into_iter().map(workload).collect();
     let rooms = room::rooms(advised, policy_of);
-    let (results, edits) = transaction::edit(workspace, &mut index.objects, |tree| {
-        let mut rooms = rooms.clone();
-        let mut results = Vec::new();
+    let pass = |tree: &mut Tree| {
+        let (mut rooms, mut results, mut left) = (
+            rooms.clone(),
+            Vec::new(),
+            options.steps.top.unwrap_or(usize::MAX),
+        );
         for workload in &workloads {
+            if left == 0 {
+                break;
+            }
             let room = rooms
                 .get_mut(&room::place(workload.siblings[0]))
                 .expect("each namespace has one");
-            results.push((workload, tree.attempt(|tree| workload.patch(tree, room))));
+            let result = results.push_mut(tree.attempt(|tree| workload.patch(tree, room)));
+            left -= usize::from(
+                result
+                    .as_ref()
+                    .is_ok_and(|outcomes| steps::counts(&workload.slots, outcomes)),
+            );
         }
         results
-    });
-    for (workload, result) in results {
-        match result {
-            Ok(outcomes) => plan.record(outcomes),
-            Err(Obstacle { location, reason }) => {
-                let refuse = |(advice, _): &(&Advice, Slot)| {
+    };
+    let mut prover = Prover::new(helm);
+    let tree = Tree::new(workspace, &mut index.objects, &index.rendered);
+    let (results, edits) = tree.edit(pass, |tree, edits| prover.check(tree, edits));
+    let verdict = |slot: &Slot| match &slot.home {
+        Home::Helm(values) => Verdict::Unproven(values.why_unrendered.clone()),
+        _ => prover.verdict(slot.object, &index.objects[slot.object], slot.declared),
+    };
+    let mut results = results.into_iter();
+    for Workload { slots, .. } in &workloads {
+        match results.next() {
+            Some(Ok(outcomes)) => plan.record(
+                outcomes
+                    .into_iter()
+                    .zip(slots)
+                    .map(|(outcome, (_, slot))| outcome.with(verdict(slot)))
+                    .collect(),
+            ),
+            Some(Err(Obstacle { location, reason })) => {
+                plan.skipped.extend(slots.iter().map(|(advice, _)| {
                     Skipped::new(advice, &reason, Some(location.clone()), true)
-                };
-                plan.skipped.extend(workload.slots.iter().map(refuse));
+                }));
             }
+            None => plan.skipped.extend(
+                slots
+                    .iter()
+                    .map(|(advice, _)| Skipped::new(advice, steps::BEYOND_TOP, None, false)),
+            ),
         }
     }
     Plan { edits, ..plan }
+}
+
+fn unrendered(workspace: &Workspace, index: &Index) -> Vec<Problem> {
+    let declared = index
+        .releases
+        .iter()
+        .zip(&index.failures)
+        .filter(|(release, _)| release.chart.folder.is_some() || !release.is_bare);
+    declared
+        .filter_map(|(release, failure)| {
+            Some(Problem {
+                reason: failure.clone()?,
+                location: workspace.locate(&index.objects[release.object].layers[0].place),
+            })
+        })
+        .collect()
 }
 
 fn locate_all<'a>(
@@ -341,20 +294,18 @@ fn locate_all<'a>(
     ) {
         let mut slots = Vec::new();
         for &advice in &siblings {
-            if !is_patchable(advice, options.settings, plan) {
+            if !is_patchable(advice, options, plan) {
                 continue;
             }
             match index.locate(workspace, advice, &siblings) {
-                Ok(slot) if is_ignored(workspace, index, &slot) => {
-                    let location = index.objects[slot.object].locate(workspace, &slot.block);
-                    plan.skipped.push(Skipped::new(
-                        advice,
-                        format!("it is opted out, by {IGNORE_ANNOTATION}"),
-                        Some(location),
-                        false,
-                    ));
-                }
-                Ok(slot) => slots.push((advice, slot)),
+                Ok(slot) => match exemption::of(workspace, index, options, advice, &slot) {
+                    Some(reason) => {
+                        let location = index.objects[slot.object].locate(workspace, &slot.block);
+                        plan.skipped
+                            .push(Skipped::new(advice, reason, Some(location), false));
+                    }
+                    None => slots.push((advice, slot)),
+                },
                 Err(miss) => {
                     let could_hold_it = |file: &usize| {
                         workspace.files[*file].text.is_empty()
@@ -378,12 +329,7 @@ fn locate_all<'a>(
                             ),
                             None => Skipped {
                                 mapping: miss.mapping,
-                                ..Skipped::new(
-                                    advice,
-                                    miss.reason,
-                                    miss.location,
-                                    miss.is_ambiguous,
-                                )
+                                ..Skipped::new(advice, miss.reason, miss.location, miss.is_refusal)
                             },
                         },
                     );
@@ -399,20 +345,26 @@ fn locate_all<'a>(
 
 /// Where several containers' advice meets in one place, only a sole running one is written.
 fn drop_rivals(workspace: &Workspace, index: &Index, located: &mut [Located], plan: &mut Plan) {
-    let mut claims: HashMap<(usize, super::path::Path), Vec<&Advice>> = HashMap::new();
-    located
-        .iter()
-        .flat_map(|(_, slots)| slots)
-        .for_each(|(advice, slot)| {
-            claims
-                .entry((slot.object, slot.block.clone()))
-                .or_default()
-                .push(advice)
-        });
+    // One bare chart may have been rendered under several names, all from the same values.
+    let claim = |slot: &Slot| match index
+        .release_of(slot.object)
+        .filter(|release| release.is_bare)
+    {
+        Some(release) => (
+            release.object,
+            index.objects[slot.object].layers[0].place.document,
+            slot.block.clone(),
+        ),
+        None => (slot.object, 0, slot.block.clone()),
+    };
+    let mut claims: HashMap<_, Vec<&Advice>> = HashMap::new();
+    for (advice, slot) in located.iter().flat_map(|(_, slots)| slots) {
+        claims.entry(claim(slot)).or_default().push(advice);
+    }
     for (_, slots) in located {
         slots.retain(|(advice, slot)| {
             let is_live = |advice: &Advice| matches!(advice.status, Status::Running | Status::Idle);
-            let rivals = &claims[&(slot.object, slot.block.clone())];
+            let rivals = &claims[&claim(slot)];
             let Some(rival) =
                 rivals.iter().find(|rival| rival.key() != advice.key() && (is_live(rival) || !is_live(advice)))
             else {
@@ -431,15 +383,4 @@ fn drop_rivals(workspace: &Workspace, index: &Index, located: &mut [Located], pl
             false
         });
     }
-}
-
-fn is_ignored(workspace: &Workspace, index: &Index, slot: &Slot) -> bool {
-    let value = index.objects[slot.object].value(workspace);
-    let in_template = Template::of(&value).map(|template| &template.metadata()["annotations"]);
-    let around = slot.surroundings(workspace, &value);
-    let all = [&value["metadata"]["annotations"], &around["podAnnotations"]]
-        .into_iter()
-        .chain(in_template);
-    all.filter_map(|annotations| text(&annotations[IGNORE_ANNOTATION]))
-        .any(|value| !value.eq_ignore_ascii_case("false"))
 }

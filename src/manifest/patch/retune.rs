@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::autoscaler::Target;
+use super::chart::can_change;
 use super::decision::Situation;
 use super::slot::Home;
 use super::workload::{Item, Workload};
@@ -27,19 +28,26 @@ impl Workload<'_> {
         let of_scaler = |scaler: &usize| {
             Target::of_autoscaler(*scaler, &tree.object(*scaler).value(tree.workspace))
         };
+        let (in_tree, fixed): (Vec<Target>, Vec<Target>) = self
+            .scalers
+            .iter()
+            .flat_map(of_scaler)
+            .partition(|target| can_change(tree, target.object, &target.path));
         let mut targets = Targets {
-            in_tree: self.scalers.iter().flat_map(of_scaler).collect(),
-            unseen: Vec::new(),
+            in_tree,
+            unseen: fixed.into_iter().map(|target| target.resource).collect(),
         };
         for (_, slot) in self
             .slots
             .iter()
-            .filter(|(_, slot)| matches!(slot.home, Home::Helm { .. }))
+            .filter(|(_, slot)| matches!(slot.home, Home::Helm(_)))
         {
-            let defaults = slot.chart_defaults(tree.workspace);
-            for found in
-                Target::of_values(slot.object, &values[&slot.object], &slot.block, defaults)
-            {
+            for found in Target::of_values(
+                slot.object,
+                &values[&slot.object],
+                &slot.block,
+                slot.below(),
+            ) {
                 match found {
                     Ok(target) => targets.in_tree.push(target),
                     Err(resource) => targets.unseen.push(resource),
@@ -85,14 +93,10 @@ impl Workload<'_> {
                 ));
             }
         }
-        let scaled = advice
-            .hpa
-            .iter()
-            .map(|retune| retune.resource)
-            .chain(targets.unseen.iter().copied());
-        for resource in
-            scaled.filter(|resource| !targets.in_tree.iter().any(|own| own.resource == *resource))
-        {
+        let scaled = advice.hpa.iter().map(|retune| retune.resource);
+        let elsewhere =
+            scaled.filter(|resource| !targets.in_tree.iter().any(|own| own.resource == *resource));
+        for resource in elsewhere.chain(targets.unseen.iter().copied()) {
             let reason =
                 "its autoscaler's target must change with it, and is not in the given paths";
             bounds.push(Cause::Autoscaler.pin(resource.request(), reason));

@@ -3,23 +3,32 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::manifest::helm::Defaults;
+use super::evidence::ROUNDING;
 use crate::manifest::path::Path;
-use crate::manifest::workspace::Workspace;
 use crate::model::advice::Advice;
 use crate::model::json::read_resources;
 use crate::model::resources::{Field, Resources};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Home {
-    /// A container in a pod template.
+    /// A container in a pod template, which a chart may have rendered.
     Template,
     Operator,
-    Helm {
-        defaults: Defaults,
-        block_in_chart: Path,
-        chart_sets_cpu_limit: Option<bool>,
-    },
+    Helm(InValues),
+}
+
+/// A block in the values of a release that was not rendered.
+#[derive(Clone, Debug, PartialEq)]
+pub struct InValues {
+    /// What the layers under this one have around the block.
+    pub below: Value,
+    /// Those include the chart's defaults.
+    pub knows_defaults: bool,
+    pub chart_sets_cpu_limit: Option<bool>,
+    pub takes_null: bool,
+    /// Another of the release's layers has a CPU limit.
+    pub is_limit_set_below: bool,
+    pub why_unrendered: String,
 }
 
 #[derive(Clone, Debug)]
@@ -28,6 +37,10 @@ pub struct Slot {
     /// To the `resources` block.
     pub block: Path,
     pub home: Home,
+    /// What declares its Helm release.
+    pub declared: Option<usize>,
+    /// Why it is refused, if the advice would change it.
+    pub doubt: Option<String>,
 }
 
 pub struct Written {
@@ -39,22 +52,40 @@ pub struct Written {
     pub removal_obstacle: Option<&'static str>,
 }
 
+/// Whether each value that is written is what the pods have, or with `or_advised` what they are to have.
+pub fn holds_todays_values(written: Resources, advice: &Advice, or_advised: bool) -> bool {
+    Field::ALL.into_iter().all(|field| {
+        let is_it = |other: Resources| {
+            written[field]
+                .zip(other[field])
+                .is_some_and(|(a, b)| a.max(b) <= ROUNDING * a.min(b))
+        };
+        written[field].is_none() || is_it(advice.current) || (or_advised && is_it(advice.outcome()))
+    })
+}
+
 impl Slot {
-    /// What a chart in the tree has beside the block.
-    pub fn chart_defaults<'a>(&self, workspace: &'a Workspace) -> &'a Value {
+    pub fn new(object: usize, block: Path, home: Home) -> Self {
+        Self {
+            object,
+            block,
+            home,
+            declared: None,
+            doubt: None,
+        }
+    }
+
+    /// What lower layers of values have around the block.
+    pub fn below(&self) -> &Value {
         match &self.home {
-            Home::Helm {
-                defaults: Defaults::At(place),
-                block_in_chart,
-                ..
-            } => block_in_chart.parent().of(workspace.get(place)),
+            Home::Helm(values) => &values.below,
             _ => &Value::Null,
         }
     }
 
-    /// The container, or the values beside the block over the chart's own.
-    pub fn surroundings(&self, workspace: &Workspace, object: &Value) -> Value {
-        let mut around = self.chart_defaults(workspace).clone();
+    /// The container, or the values beside the block over those below.
+    pub fn surroundings(&self, object: &Value) -> Value {
+        let mut around = self.below().clone();
         self.block
             .parent()
             .find(object)
@@ -63,20 +94,10 @@ impl Slot {
         around
     }
 
-    pub fn written(
-        &self,
-        workspace: &Workspace,
-        object: &Value,
-        advice: &Advice,
-    ) -> Result<Written> {
+    pub fn written(&self, object: &Value, advice: &Advice) -> Result<Written> {
         let block = self.block.of(object);
         let own = read_resources(block)?;
-        let Home::Helm {
-            defaults,
-            block_in_chart,
-            chart_sets_cpu_limit,
-        } = &self.home
-        else {
+        let Home::Helm(values) = &self.home else {
             return Ok(Written {
                 resources: own,
                 needs_null: false,
@@ -88,33 +109,40 @@ impl Slot {
                 section.is_null() || section.get(field.resource().name()).is_some()
             })
         };
-        let known = match defaults {
-            Defaults::None => Some(Resources::default()),
-            Defaults::At(place) => Some(read_resources(block_in_chart.of(workspace.get(place)))?),
-            Defaults::Unknown => None,
-        };
         // Where the pods do not have the chart's defaults, other values lie in between.
-        let known = known.filter(|below| {
+        let known = Some(read_resources(&values.below[self.block.last_key()])?).filter(|below| {
             let inherited = Field::ALL.into_iter().filter(|field| is_inherited(*field));
-            inherited
-                .filter_map(|field| below[field].zip(advice.current[field]))
-                .all(|(default, had)| default == had)
+            values.knows_defaults
+                && inherited
+                    .filter_map(|field| below[field].zip(advice.current[field]))
+                    .all(|(default, had)| default == had)
         });
         // What the pods have and these values do not give must come from below.
         let cpu_limit_cores = advice
             .current
             .cpu_limit_cores
-            .filter(|_| *chart_sets_cpu_limit != Some(false));
+            .filter(|_| values.chart_sets_cpu_limit != Some(false) || values.is_limit_set_below);
         let below = known.unwrap_or(Resources {
             cpu_limit_cores,
             ..advice.current
         });
+        let needs_null = values
+            .chart_sets_cpu_limit
+            .unwrap_or(below.cpu_limit_cores.is_some());
+        let removal_obstacle = if known.is_none() && values.chart_sets_cpu_limit.is_none() {
+            Some(
+                "how to remove one depends on the chart's defaults (give the chart, or set chart_sets_cpu_limit in a [[helm]] entry)",
+            )
+        } else {
+            (values.is_limit_set_below || (needs_null && !values.takes_null))
+                .then_some("a default would take its place, and these values cannot remove that")
+        };
+        let resources =
+            Resources::from_fn(|field| own[field].or(below[field].filter(|_| is_inherited(field))));
         Ok(Written {
-            resources: Resources::from_fn(|field| own[field].or(below[field].filter(|_| is_inherited(field)))),
-            needs_null: chart_sets_cpu_limit.unwrap_or(below.cpu_limit_cores.is_some()),
-            removal_obstacle: (known.is_none() && chart_sets_cpu_limit.is_none()).then_some(
-                "how to remove one depends on the chart's defaults (set chart_sets_cpu_limit in a [[helm]] entry)",
-            ),
+            resources,
+            needs_null,
+            removal_obstacle,
         })
     }
 }

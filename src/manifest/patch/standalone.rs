@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::decision::Situation;
 use super::locate::is_injected;
-use super::room;
 use super::{Options, Outcome, Plan, Skipped};
+use super::{exemption, room};
 use crate::manifest::path::{Path, Step};
 use crate::manifest::workspace::{Edit, Location};
 use crate::manifest::yaml::{self, Style};
@@ -63,7 +63,15 @@ pub fn plan(
             .filter(|advice| advice.status != Status::Deleted),
     ) {
         let (first, mut containers) = (siblings[0], siblings.clone());
-        containers.retain(|advice| super::is_patchable(advice, options.settings, &mut plan));
+        containers.retain(|advice| super::is_patchable(advice, options, &mut plan));
+        if let Some(reason) = exemption::by_vpa(options, first, []) {
+            plan.skipped.extend(
+                containers
+                    .iter()
+                    .map(|advice| Skipped::new(advice, &reason, None, false)),
+            );
+            continue;
+        }
         let Some(api_version) = api_version(&first.kind) else {
             let reason = "kustomize would replace a custom resource's whole container list: patch its own files instead";
             plan.skipped.extend(
@@ -127,7 +135,7 @@ pub fn plan(
                 file: path.display().to_string(),
                 line: 1,
             };
-            outcomes.push(Outcome {
+            let outcome = outcomes.push_mut(Outcome {
                 to: decision.to,
                 held: decision.held,
                 on_busy_nodes: boot::busy_times(
@@ -137,6 +145,7 @@ pub fn plan(
                 ),
                 ..Outcome::new(advice, location, advice.current)
             });
+            outcome.note_effect(advice.current, decision.to);
         }
         let edit = outcomes
             .iter()

@@ -180,6 +180,17 @@ pub fn skeleton(mode: Mode, workload: &Value, name: &str, template: &Template) -
     }
 }
 
+/// A VPA passes over a container whose policy is off, boost and all.
+pub fn is_turned_off(vpa: &Value, container: &str) -> bool {
+    let policies = list(&vpa["spec"]["resourcePolicy"]["containerPolicies"]);
+    let policy = [container, "*"].into_iter().find_map(|name| {
+        policies
+            .iter()
+            .find(|policy| policy["containerName"] == name)
+    });
+    policy.is_some_and(|policy| policy["mode"] == "Off")
+}
+
 /// Fills the measured values into a boosting object, new or existing. `before_start` is what init containers take.
 pub fn fill(
     mode: Mode,
@@ -228,11 +239,11 @@ pub fn fill(
                 .cloned()
                 .unwrap_or(json!({}));
             own["containerName"] = name.into();
-            // Otherwise the limit is multiplied too, past any LimitRange or quota.
-            if object["spec"]["updatePolicy"]["updateMode"] == "Off" {
-                own["controlledValues"] = "RequestsOnly".into();
-            }
             changes.push((policy.clone(), Some(own)));
+        }
+        // Otherwise the limit is multiplied too, past any LimitRange or quota.
+        if policy.of(object)["controlledValues"] != "RequestsOnly" {
+            changes.push((policy.key("controlledValues"), Some("RequestsOnly".into())));
         }
         let (cpu, extra, seconds) = (
             policy.join("startupBoost.cpu"),

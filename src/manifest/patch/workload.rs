@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::boot::{self, Probe};
+use super::chart::Levelling::{KeepAllThatAreShared, KeepThose, ToTheLargest};
 use super::decision::{Decision, Rules, Situation};
 use super::room::Room;
 use super::slot::{Home, Slot, Written};
 use super::two_phase::{self, Boost, Mode};
-use super::{Options, Outcome, evidence, pod_level, runtime};
+use super::{Options, Outcome, chart, evidence, pod_level, runtime};
 use crate::manifest::environment::{self, ConfigMaps};
 use crate::manifest::object::Obstacle;
 use crate::manifest::path::{Change, Path};
@@ -38,8 +39,10 @@ pub struct Workload<'a> {
 
 /// One container, from its manifest to its decision.
 pub struct Item<'a> {
-    slot: &'a Slot,
+    pub slot: &'a Slot,
     pub situation: Situation<'a>,
+    /// Why it must stay as it is, which is a refusal if the advice would change it.
+    pub doubt: Option<String>,
     /// What the file says, which under a schedule is the startup size.
     in_file: Resources,
     schedule: Option<Schedule>,
@@ -83,23 +86,22 @@ impl<'a> Workload<'a> {
             let item = items.push_mut(item.map_err(obstacle)?);
             let bounds = self.autoscaler_bounds(&targets, &item.situation, pod_level[0]);
             item.situation.bounds.extend(bounds);
+            self.fit_to_chart(tree, item);
         }
         let rules = room.rules(&self.siblings, shape, self.options);
-        let situations = items.iter_mut().map(|item| &mut item.situation).collect();
-        let decisions = room.decide(&self.siblings, situations, self.options, &rules);
-
+        self.decide(tree, room, &rules, &mut items);
+        // A chart's template takes only the changes that its values lead to.
+        let editable = template.filter(|_| tree.object(first.object).release.is_none());
         let (mut changes, mut outcomes) = (Changes::new(), Vec::new());
-        for (item, decision) in items.iter_mut().zip(decisions) {
-            item.decision = decision;
-            let location = tree
-                .object(item.slot.object)
-                .locate(tree.workspace, &item.slot.block);
+        for item in &mut items {
+            let location = tree.locate(item.slot.object, &item.slot.block);
             let outcome =
                 outcomes.push_mut(Outcome::new(item.situation.advice, location, item.in_file));
+            outcome.refusal = item.doubt.clone();
             changes
                 .entry(item.slot.object)
                 .or_default()
-                .extend(self.changes(item, template, guaranteed, outcome));
+                .extend(self.changes(item, editable, guaranteed, outcome));
         }
         let first_changed = outcomes
             .iter()
@@ -142,7 +144,7 @@ impl<'a> Workload<'a> {
         for (object, changes) in &changes {
             tree.change(*object, changes)?;
         }
-        if let Some(template) = template {
+        if let Some(template) = editable {
             self.boost(
                 tree,
                 template,
@@ -157,11 +159,42 @@ impl<'a> Workload<'a> {
             .zip(&items)
             .filter(|(outcome, _)| outcome.changes_something())
         {
-            outcome.location = tree
-                .object(item.slot.object)
-                .locate(tree.workspace, &item.slot.block);
+            outcome.location = tree.locate(item.slot.object, &item.slot.block);
         }
         Ok(outcomes)
+    }
+
+    fn decide(&self, tree: &Tree, room: &mut Room<'a>, rules: &Rules, items: &mut [Item]) {
+        for Item {
+            situation, doubt, ..
+        } in items.iter_mut()
+        {
+            let Some(reason) = doubt.take() else { continue };
+            let would_change = situation.decide(self.options, rules).to != situation.written;
+            situation
+                .bounds
+                .extend(Field::ALL.map(|field| Cause::Manifest.pin(field, &reason)));
+            *doubt = would_change.then_some(reason);
+        }
+        // The last round only decides, with all that is shared kept as it is.
+        for levelling in [
+            ToTheLargest,
+            ToTheLargest,
+            ToTheLargest,
+            KeepThose,
+            KeepAllThatAreShared,
+            KeepAllThatAreShared,
+        ] {
+            let situations = items.iter_mut().map(|item| &mut item.situation).collect();
+            let decisions = room.decide(&self.siblings, situations, self.options, rules);
+            items
+                .iter_mut()
+                .zip(decisions)
+                .for_each(|(item, decision)| item.decision = decision);
+            if !chart::level(tree, items, levelling) {
+                break;
+            }
+        }
     }
 
     /// In the modes that leave the startup size to another object.
@@ -206,6 +239,20 @@ impl<'a> Workload<'a> {
                 template.is_guaranteed(),
                 forced,
             ) {
+                Some(Ok(_))
+                    if mode == Mode::Vpa
+                        && self.scalers.iter().any(|scaler| {
+                            two_phase::is_turned_off(
+                                &tree.object(*scaler).value(tree.workspace),
+                                &item.situation.advice.container,
+                            )
+                        }) =>
+                {
+                    outcome.held.push(
+                        "no startup boost: its VerticalPodAutoscaler's policy for it has mode Off"
+                            .to_owned(),
+                    );
+                }
                 Some(Ok(boost)) => {
                     boosted.push((outcome, boost.startup_cores));
                     boosts.push(boost);
@@ -234,13 +281,13 @@ impl<'a> Workload<'a> {
         template: Option<&Template>,
     ) -> anyhow::Result<Item<'a>> {
         let (workspace, object) = (&*tree.workspace, tree.object(slot.object));
-        let mut around = slot.surroundings(workspace, value);
+        let mut around = slot.surroundings(value);
         self.config_maps.fill_in(workspace, object, &mut around);
         let Written {
             resources: in_file,
             needs_null,
             removal_obstacle,
-        } = slot.written(workspace, value, advice)?;
+        } = slot.written(value, advice)?;
         let schedule = template
             .map(|template| template.schedule(&advice.container))
             .transpose()?
@@ -260,6 +307,7 @@ impl<'a> Workload<'a> {
             && !reads_cpu
             && !two_phase::restarts_on_resize(&around, Resource::Cpu);
         let is_scheduled = (schedule.is_some() || is_wanted)
+            && object.release.is_none()
             && template.is_some_and(|template| !template.is_bound_to_its_node());
         let has_startup_size = is_scheduled
             && advice
@@ -269,6 +317,18 @@ impl<'a> Workload<'a> {
             .scalers
             .iter()
             .any(|scaler| tree.object(*scaler).kind != "VerticalPodAutoscaler");
+        let release = slot
+            .declared
+            .map(|declared| tree.object(declared).value(workspace));
+        let deadlines = [value]
+            .into_iter()
+            .chain(release.as_deref())
+            .filter_map(|own| boot::deadline_bound(own, advice));
+        let image = program.image.as_deref().filter(|image| {
+            object
+                .release
+                .is_none_or(|release| tree.rendered[release].vouches_for(image))
+        });
         let mut situation = Situation {
             advice,
             wanted: if has_startup_size {
@@ -282,11 +342,11 @@ impl<'a> Workload<'a> {
                     template.settled(&advice.container, in_file)
                 }),
             has_startup_size,
-            mismatch: evidence::mismatch(advice, program.image.as_deref(), value, is_scaled),
+            mismatch: evidence::mismatch(advice, image, value, is_scaled),
             program,
             probe: Probe::of(&slot.home, &around),
             removal_obstacle,
-            bounds: Vec::from_iter(boot::deadline_bound(value, advice)),
+            bounds: deadlines.collect(),
         };
         if guaranteed && is_scheduled && schedule.is_some() && advice.startup_size().is_none() {
             situation.bounds.push(Cause::Manifest.pin(
@@ -297,6 +357,7 @@ impl<'a> Workload<'a> {
         let waves = boot::waves(value, advice);
         Ok(Item {
             slot,
+            doubt: slot.doubt.clone(),
             situation,
             in_file,
             schedule,
@@ -385,6 +446,9 @@ impl<'a> Workload<'a> {
         // A mapping that is about to be filled must not be dropped as empty first.
         changes.sort_by_key(|change| change.1.is_none());
         outcome.to = to;
+        let [before, after] =
+            [item.situation.written, item.decision.to].map(|own| item.situation.effective(own));
+        outcome.note_effect(before, after);
         outcome.held.append(&mut item.decision.held);
         if outcome.changes_something() {
             outcome.findings =

@@ -57,7 +57,9 @@ pub fn reconcile(
     };
     let manner = Manner {
         quote,
-        quoted_keys: false,
+        // JSON stays JSON: kustomize reads a patch that starts with `[` as nothing else.
+        quoted_keys: document.is_flow()
+            && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok(),
         trailing_comma: false,
         unit: splicer.indent_unit(&document.root).unwrap_or(2),
     };

@@ -4,8 +4,8 @@ use jmespath::functions::{ArgumentType, CustomFunction, Signature};
 use jmespath::{Rcvar, Runtime, Variable};
 use serde_json::Value;
 
-use super::pattern::wildcard;
 use super::probe::Verdict;
+use crate::model::glob;
 use crate::model::json::{amount, list, text, word};
 
 /// The error for a variable with no value, which in Kyverno fails the rule.
@@ -143,7 +143,7 @@ fn compare(key: &Value, operator: &str, value: &Value) -> Verdict {
                 a == b
                     || a.as_str()
                         .zip(b.as_str())
-                        .is_some_and(|(a, b)| wildcard(b, a))
+                        .is_some_and(|(a, b)| glob::matches(b, a))
             },
             |order| order.is_eq(),
         )

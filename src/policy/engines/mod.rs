@@ -56,7 +56,7 @@ impl Reach {
         let any = |patterns: &[String]| {
             patterns
                 .iter()
-                .any(|pattern| pattern::wildcard(pattern, namespace))
+                .any(|pattern| crate::model::glob::matches(pattern, namespace))
         };
         (self.only.is_empty() || any(&self.only)) && !any(&self.except)
     }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::is_about_resources;
+use crate::model::glob;
 use crate::model::json::{list, text};
 use crate::model::quantity;
 
@@ -113,7 +114,7 @@ fn compare(term: &str, value: &str) -> bool {
             outside
                 .or(inside)
                 .or(order(term).map(|order| order.is_eq()))
-                .unwrap_or_else(|| wildcard(term, value))
+                .unwrap_or_else(|| glob::matches(term, value))
         }
         (operator, bound) => order(bound).is_some_and(|order| {
             if order.is_eq() {
@@ -122,20 +123,5 @@ fn compare(term: &str, value: &str) -> bool {
                 order.is_gt() == operator.starts_with('>')
             }
         }),
-    }
-}
-
-/// `*` stands for any text and `?` for one character.
-pub fn wildcard(pattern: &str, value: &str) -> bool {
-    match pattern {
-        "?*" => !value.is_empty(),
-        _ if !pattern.contains(['*', '?']) => pattern == value,
-        _ => regex::Regex::new(&format!(
-            "^{}$",
-            regex::escape(pattern)
-                .replace(r"\*", ".*")
-                .replace(r"\?", ".")
-        ))
-        .is_ok_and(|regex| regex.is_match(value)),
     }
 }

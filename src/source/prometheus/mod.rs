@@ -28,6 +28,7 @@ use self::plan::layout::Layout;
 pub use self::plan::survey::survey;
 use super::Selection;
 use super::cluster::Kubeconfig;
+use crate::model::exclusion::Exclusion;
 use crate::model::shard::Shard;
 use crate::model::time::Window;
 
@@ -64,6 +65,7 @@ pub struct Prometheus {
     runtime: Runtime,
     client: Arc<Client>,
     layout: Arc<Layout>,
+    pub(super) excluded: Vec<Exclusion>,
 }
 
 impl Prometheus {
@@ -80,6 +82,7 @@ impl Prometheus {
             runtime,
             client: Arc::new(client),
             layout: Arc::new(layout),
+            excluded: selection.excluded.clone(),
         })
     }
 

@@ -1,0 +1,175 @@
+//! The Applications that an ApplicationSet's list, directory and matrix generators make.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde_json::{Value, json};
+
+use super::deployer::in_repository;
+use crate::manifest::object::Object;
+use crate::manifest::path;
+use crate::manifest::workspace::Workspace;
+use crate::model::glob;
+use crate::model::json::{list, text, word};
+
+/// Far more than a cluster holds.
+const MOST_APPLICATIONS: usize = 10_000;
+
+type Parameters = BTreeMap<String, String>;
+
+pub fn applications(workspace: &mut Workspace, set: &Object) -> Vec<Object> {
+    let (spec, place) = (set.value(workspace)["spec"].clone(), &set.layers[0].place);
+    let from = workspace.files[place.file].path.clone();
+    let application = |parameters: Parameters| {
+        let mut own = fill(&spec["template"], &parameters);
+        json_patch::merge(
+            &mut own,
+            &json!({"apiVersion": set.api_version, "kind": "Application", "metadata": {}}),
+        );
+        own
+    };
+    let all = list(&spec["generators"])
+        .iter()
+        .flat_map(|generator| generate(generator, &from));
+    let file = workspace.derive(
+        place,
+        all.take(MOST_APPLICATIONS).map(application).collect(),
+    );
+    let mut objects = Object::all_in(workspace, file);
+    for object in &mut objects {
+        object.opaque = Some(
+            "its values are in an ApplicationSet's template: give each Application a values file"
+                .to_owned(),
+        );
+    }
+    objects
+}
+
+fn generate(generator: &Value, from: &Path) -> Vec<Parameters> {
+    if let Some(elements) = generator["list"]["elements"].as_array() {
+        return elements.iter().map(flattened).collect();
+    }
+    if generator["git"]["directories"].is_array() {
+        return directories(&generator["git"], from).unwrap_or_default();
+    }
+    if let [first, second] = list(&generator["matrix"]["generators"]) {
+        let with_each = |own: Parameters| {
+            let others = generate(&fill(second, &own), from).into_iter();
+            others.map(move |other| other.into_iter().chain(own.clone()).collect())
+        };
+        return generate(first, from)
+            .into_iter()
+            .flat_map(with_each)
+            .take(MOST_APPLICATIONS)
+            .collect();
+    }
+    // Other generators ask a cluster or a service, so their parameters stay unknown.
+    vec![Parameters::new()]
+}
+
+fn flattened(element: &Value) -> Parameters {
+    let mut parameters = Parameters::new();
+    path::walk(element, &mut |path, value| {
+        parameters.extend(text(value).map(|text| (path.to_string(), text)));
+        true
+    });
+    parameters
+}
+
+fn directories(git: &Value, from: &Path) -> Option<Vec<Parameters>> {
+    let (excluded, included): (Vec<&Value>, Vec<&Value>) = list(&git["directories"])
+        .iter()
+        .partition(|own| own["exclude"] == true);
+    let mut found = Vec::new();
+    for pattern in included
+        .iter()
+        .map(|own| word(&own["path"]).trim_start_matches("./"))
+    {
+        let fixed = pattern
+            .split('/')
+            .take_while(|part| !part.contains('*'))
+            .collect::<Vec<_>>();
+        let depth = pattern.split('/').count() - fixed.len();
+        let top = in_repository(from, git["repoURL"].as_str(), &fixed.join("/"))?;
+        let entries = walkdir::WalkDir::new(&top)
+            .min_depth(depth)
+            .max_depth(depth)
+            .sort_by_file_name();
+        for entry in entries
+            .into_iter()
+            .flatten()
+            .filter(|entry| entry.file_type().is_dir())
+        {
+            let below = entry
+                .path()
+                .strip_prefix(&top)
+                .ok()?
+                .iter()
+                .filter_map(|part| part.to_str());
+            let parts: Vec<&str> = fixed.iter().copied().chain(below).collect();
+            let path = parts.join("/");
+            let is_excluded = excluded
+                .iter()
+                .any(|own| glob::matches(word(&own["path"]), &path));
+            if glob::matches(pattern, &path)
+                && !is_excluded
+                && !parts.iter().any(|part| part.starts_with('.'))
+            {
+                found.push(path_parameters(&parts));
+            }
+        }
+    }
+    Some(found)
+}
+
+/// In the spellings of both kinds of template.
+fn path_parameters(parts: &[&str]) -> Parameters {
+    let (path, name) = (parts.join("/"), parts.last().copied().unwrap_or_default());
+    let normalized = name.to_lowercase().replace(
+        |letter: char| !letter.is_ascii_alphanumeric() && letter != '.',
+        "-",
+    );
+    let whole = [
+        ("path", path.as_str()),
+        ("path.path", &path),
+        ("path.basename", name),
+        ("path.basenameNormalized", &normalized),
+    ];
+    let segments = parts.iter().enumerate().flat_map(|(index, part)| {
+        [
+            format!("path[{index}]"),
+            format!("index .path.segments {index}"),
+        ]
+        .map(|key| (key, (*part).to_owned()))
+    });
+    whole
+        .into_iter()
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .chain(segments)
+        .collect()
+}
+
+/// What is not known stays as it is written.
+fn fill(template: &Value, parameters: &Parameters) -> Value {
+    static TAG: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\{\{-?\s*\.?(.*?)\s*-?\}\}").expect("the pattern is valid"));
+    match template {
+        Value::String(text) => {
+            let known = |tag: &Captures| {
+                parameters
+                    .get(&tag[1])
+                    .cloned()
+                    .unwrap_or(tag[0].to_owned())
+            };
+            TAG.replace_all(text, known).into()
+        }
+        Value::Array(items) => items.iter().map(|item| fill(item, parameters)).collect(),
+        Value::Object(map) => map
+            .iter()
+            .map(|(key, inner)| (key, fill(inner, parameters)))
+            .collect(),
+        other => other.clone(),
+    }
+}
