@@ -20,6 +20,7 @@ import section_commands
 import section_controller
 import section_growth
 import section_krr
+import section_releases
 import section_tree
 from options import parse
 from processes import REPOSITORY, Failure, progress
@@ -30,6 +31,7 @@ SECTIONS = {
     "commands": section_commands.run,
     "growth": section_growth.run,
     "tree": section_tree.run,
+    "releases": section_releases.run,
     "controller": section_controller.run,
     "accuracy": section_accuracy.run,
 }

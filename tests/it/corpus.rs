@@ -243,7 +243,7 @@ fn values_that_are_plainly_a_containers_need_no_mapping_and_the_others_are_refus
             WANTED,
         )],
         "tree",
-        "path = \"pilot.resources\"",
+        "helm is not on PATH",
     );
 }
 

@@ -203,23 +203,48 @@ fn a_chart_that_cannot_be_seen_keeps_its_cpu_limit_until_told() {
 }
 
 #[test]
-fn the_printed_mapping_settles_an_uncertain_block() {
-    let values = "first:\n  resources: {requests: {cpu: 9}}\nsecond:\n  resources: {requests: {cpu: 500m}}\n";
-    let (tree, advised) = (
-        Tree::of([("release.yaml", release(values).as_str())]),
-        [advice("Deployment shop/web-api/app", NOW, WANTED)],
-    );
-    let ran = tree.refuses(&advised, ALL, "add it to bootfit.toml");
-    let entry = ran
-        .stderr
-        .lines()
-        .map(str::trim)
-        .skip_while(|line| *line != "[[helm]]")
-        .take_while(|line| !line.is_empty());
-    mapping(&tree, &entry.collect::<Vec<_>>().join("\n"));
-    tree.apply(&advised, ALL);
-    let cpu = |key: &str| values_of(&tree)[key]["resources"]["requests"]["cpu"].clone();
-    assert_eq!([cpu("first"), cpu("second")], [json!(9), json!("100m")]);
+fn with_no_chart_only_a_block_that_holds_todays_values_is_edited() {
+    let advised = [advice("Deployment shop/web/app", NOW, WANTED)];
+    for values in [
+        "replicas: 2",
+        "resources: {}",
+        "resources: {requests: {cpu: 9}}",
+        "first:\n  resources: {requests: {cpu: 500m}}",
+    ] {
+        let ran = Tree::of([("release.yaml", release(values).as_str())]).refuses(
+            &advised,
+            ALL,
+            "helm is not on PATH",
+        );
+        assert!(!ran.stderr.contains("[[helm]]"), "{ran:?}");
+    }
+    let report = Tree::of([("release.yaml", release(LIMITED).as_str())]).apply(&advised, ALL);
+    assert_eq!(report["changes"][0]["proven"], false);
+}
+
+#[test]
+fn a_mapping_never_replaces_a_value_of_another_shape() {
+    let tree = Tree::of([(
+        "release.yaml",
+        release("monitoring: {enabled: true}\nports: [80]").as_str(),
+    )]);
+    for (path, words) in [
+        ("0.resources", "begin with a key"),
+        ("ports.resources", "another shape"),
+        ("monitoring.enabled.resources", "another shape"),
+    ] {
+        mapping(
+            &tree,
+            &format!(
+                "[[helm]]\nworkload = 'shop/web'\ncontainer = 'app'\nfile = 'tree/release.yaml'\npath = '{path}'"
+            ),
+        );
+        tree.refuses(
+            &[advice("Deployment shop/web/app", NOW, WANTED)],
+            ALL,
+            words,
+        );
+    }
 }
 
 #[test]

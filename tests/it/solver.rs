@@ -250,7 +250,7 @@ proptest! {
 
         let stored: Advice = serde_json::from_str(&serde_json::to_string(advice).unwrap()).unwrap();
         prop_assert_eq!(&stored.bounds, &advice.bounds);
-        let options = Options {
+        let options = Options { excluded: Vec::new(), live_autoscalers: Vec::new(), steps: Default::default(),
             min_confidence: Confidence::Medium,
             remove_cpu_limits: order % 2 == 0,
             policies_were_read: false,

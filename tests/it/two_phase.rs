@@ -45,8 +45,20 @@ fn a_vpa_adds_the_difference_and_counts_from_ready() {
     });
     assert_eq!(objects[1..], [expected]);
 
-    let own = "---\n{apiVersion: autoscaling.k8s.io/v1, kind: VerticalPodAutoscaler, metadata: {name: mine}, spec: {targetRef: {kind: Deployment, name: web}}}\n";
+    let own = "---\n{apiVersion: autoscaling.k8s.io/v1, kind: VerticalPodAutoscaler, metadata: {name: mine}, spec: {targetRef: {kind: Deployment, name: web}, updatePolicy: {updateMode: 'Off'}, resourcePolicy: {containerPolicies: [{containerName: app}]}}}\n";
+    let turned_off = patched(
+        "vpa",
+        &own.replace("containerName: app", "containerName: '*', mode: 'Off'"),
+    );
+    assert!(
+        turned_off.1.to_string().contains("has mode Off")
+            && !turned_off.0.read("web.yaml").contains("startupBoost")
+    );
     let objects = patched("vpa", own).0.objects("web.yaml");
+    assert_eq!(
+        objects[1]["spec"]["resourcePolicy"]["containerPolicies"][0]["controlledValues"],
+        "RequestsOnly"
+    );
     assert_eq!(
         (
             objects.len(),

@@ -9,10 +9,14 @@ use bootfit::model::resources::Resources;
 use serde_json::{Value, json};
 
 use super::scenario::resources;
-use super::{Ran, bootfit_in, shell};
+use super::{Ran, command, finish, shell};
 
 /// The files are under `tree/`; the advice and `bootfit.toml` lie beside it.
-pub struct Tree(tempfile::TempDir);
+pub struct Tree {
+    folder: tempfile::TempDir,
+    /// bootfit gets to see `helm` and `kustomize`.
+    has_tools: bool,
+}
 
 /// High-confidence advice for `"Kind namespace/workload/container"`, with values as [`resources`] reads them.
 pub fn advice(target: &str, current: &str, recommended: &str) -> Value {
@@ -61,7 +65,10 @@ pub fn resources_of(objects: &[Value], container: &str) -> Resources {
 
 impl Tree {
     pub fn of<'a>(files: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        let tree = Self(tempfile::tempdir().unwrap());
+        let tree = Self {
+            folder: tempfile::tempdir().unwrap(),
+            has_tools: false,
+        };
         files
             .into_iter()
             .for_each(|(name, text)| tree.write(name, text));
@@ -77,8 +84,15 @@ impl Tree {
         tree
     }
 
+    pub fn with_tools(self) -> Self {
+        Self {
+            has_tools: true,
+            ..self
+        }
+    }
+
     pub fn path(&self) -> &Path {
-        self.0.path()
+        self.folder.path()
     }
 
     pub fn write(&self, name: &str, text: &str) {
@@ -115,7 +129,13 @@ impl Tree {
     }
 
     pub fn run(&self, arguments: &str) -> Ran {
-        bootfit_in(self.path(), arguments)
+        let mut command = command(self.path(), arguments);
+        command.envs(
+            std::env::var_os("PATH")
+                .filter(|_| self.has_tools)
+                .map(|path| ("PATH", path)),
+        );
+        finish(&mut command)
     }
 
     /// `arguments` name the paths too.
