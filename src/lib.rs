@@ -13,6 +13,7 @@ pub mod profile;
 pub mod report;
 pub mod sizing;
 pub mod source;
+pub mod verify;
 pub mod weekly;
 
 /// Property tests that run the same cases every time.

@@ -124,7 +124,7 @@ pub fn entries<'a>(
     Ok(entries)
 }
 
-fn file_stem(advice: &Advice) -> String {
+pub fn file_stem(advice: &Advice) -> String {
     let parts = advice.cluster.as_deref().into_iter().chain([
         &advice.namespace,
         advice.kind.as_str(),

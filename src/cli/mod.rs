@@ -18,6 +18,7 @@ mod report;
 mod secrets;
 mod snapshot;
 mod source;
+mod verify;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -74,6 +75,9 @@ enum Command {
         after_help = "Example:\n  bootfit patch sample-data/manifests --sample --min-confidence low"
     )]
     Patch(patch::Patch),
+    /// Judge each change of requests or limits by what happened after it
+    #[command(after_help = "Example:\n  bootfit verify --sample")]
+    Verify(verify::Verify),
     /// Compare each namespace's requests with its usage, this window against the one before
     #[command(after_help = "Example:\n  bootfit report --sample -o markdown")]
     Report(report::Report),
@@ -259,6 +263,7 @@ fn run(command: Command, context: &Context) -> Result<Outcome> {
         Command::Snapshot(command) => command.run(context),
         Command::Doctor(command) => command.run(context),
         Command::Patch(command) => command.run(context),
+        Command::Verify(command) => command.run(context),
         Command::Report(command) => command.run(context),
         Command::Audit(command) => command.run(context),
         Command::Backtest(command) => command.run(context),

@@ -1,6 +1,7 @@
 //! The result of an analysis: the JSON that `analyze` prints and `patch --advice` reads.
 
 use super::bound::Bound;
+use super::change::Change;
 use super::kind::WorkloadKind;
 use super::measured::Measured;
 use super::runtime::Runtime;
@@ -125,6 +126,8 @@ pub struct Advice {
     pub releases: Vec<Release>,
     #[serde(default)]
     pub basis: Basis,
+    /// The change that the advice undoes.
+    pub harmful_change: Option<Change>,
 }
 
 /// One step on the way to an advised value.

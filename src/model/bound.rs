@@ -49,6 +49,8 @@ pub enum Cause {
     Kill,
     Leak,
     Distress,
+    /// A change did harm.
+    Harm,
     Runtime,
     /// Something that would allow a change is not known.
     Unknown,

@@ -29,6 +29,7 @@ pub enum Severity {
 )]
 #[serde(rename_all = "kebab-case")]
 pub enum FindingId {
+    ChangeMadeItWorse,
     StartupOom,
     MemoryLeak,
     SteadyOom,

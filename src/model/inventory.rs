@@ -50,7 +50,7 @@ pub struct Workload {
     /// Extra pods during a rollout, when the server says.
     pub max_surge: Option<u32>,
     pub hpa_targets: Vec<HpaTarget>,
-    /// The targets at the times where the window may be cut, oldest first.
+    /// The targets up to each time where one changed or the window may be cut, oldest first.
     #[serde(default)]
     pub earlier_targets: Vec<(f64, Vec<HpaTarget>)>,
     /// When the object that now has this name was made.

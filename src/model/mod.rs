@@ -2,6 +2,7 @@
 
 pub mod advice;
 pub mod bound;
+pub mod change;
 pub mod exclusion;
 pub mod finding;
 pub mod glob;

@@ -1,5 +1,6 @@
 //! What was measured of each container, phase by phase.
 
+use super::change::Change;
 use super::kind::WorkloadKind;
 use super::measured::Measured;
 use super::runtime::Runtime;
@@ -17,7 +18,7 @@ pub struct NamespaceProfile {
 }
 
 /// Names one container of one workload, to pair results about it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 pub struct ContainerKey {
     pub cluster: Option<String>,
     pub namespace: String,
@@ -116,6 +117,8 @@ pub struct Profile {
     /// The median time between raw samples.
     pub spacing: Option<f64>,
     pub trace: Option<Trace>,
+    /// Of its requests and limits, oldest first.
+    pub changes: Vec<Change>,
 }
 
 impl Profile {

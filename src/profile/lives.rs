@@ -96,6 +96,8 @@ pub struct Subject<'a> {
     pub sizing: &'a Sizing,
     /// In the newest pod that has it.
     pub newest: (&'a Pod, &'a Container),
+    /// In every pod that has it, also where it never ran.
+    pub instances: Vec<(&'a Pod, &'a Container)>,
     pub removed: bool,
     pub one_phase: bool,
     /// Oldest first.
@@ -103,7 +105,7 @@ pub struct Subject<'a> {
     /// The image of the latest life that names one.
     pub image: Option<&'a str>,
     /// The lifetime that shows a life got through its boot.
-    settled_after: f64,
+    pub settled_after: f64,
 }
 
 impl<'a> Subject<'a> {
@@ -191,6 +193,7 @@ impl<'a> Subject<'a> {
             workload: index,
             sizing,
             newest,
+            instances: instances.to_vec(),
             removed: workload.newest_pod(end).is_some_and(is_replaced)
                 && !newest.0.is_active_at(shard.window.end),
             one_phase: newest.1.role == Role::Init || (in_job && newest.1.role == Role::App),

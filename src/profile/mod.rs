@@ -1,5 +1,6 @@
 //! The dataframe layer: from a shard's rows to each container's startup and steady profile.
 
+mod changes;
 mod frame;
 mod later;
 mod leak;
@@ -52,14 +53,12 @@ pub fn profile(shard: &Shard, settings: &Settings, traces: bool) -> Result<Vec<W
     }
     let cut = lit(Series::new("cut".into(), cuts)).gather(col("life"), false);
     let booting = (col("age") - col("seconds")).lt(cut - lit(0.01));
-    let phases = Phases::new(
-        &aged
-            .clone()
-            .lazy()
-            .with_column(booting.alias("booting"))
-            .collect()?,
-    )?;
-
+    let phased = aged
+        .clone()
+        .lazy()
+        .with_column(booting.alias("booting"))
+        .collect()?;
+    let phases = Phases::new(&phased)?;
     let [startup, steady, whole] = [&phases.startup, &phases.steady, &phases.whole]
         .map(|table| table.indexed("life", life_count));
     let [cpu, memory, resident] = [&phases.cpu, &phases.memory, &phases.resident]
@@ -95,6 +94,7 @@ pub fn profile(shard: &Shard, settings: &Settings, traces: bool) -> Result<Vec<W
         };
         profiles.push(summary.profile());
     }
+    changes::attach(shard, &phased, &subjects, &mut profiles)?;
     if traces {
         trace::attach(&aged, shard.window, &subjects, &mut profiles)?;
     }

@@ -137,6 +137,7 @@ impl<'a> Summary<'a> {
                     .filter_map(|life| life.whole?.get("spacing")),
             ),
             trace: None,
+            changes: Vec::new(),
         }
     }
 

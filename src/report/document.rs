@@ -4,6 +4,8 @@ use comfy_table::{ColumnConstraint, ContentArrangement, presets};
 
 use crate::console::printable;
 
+/// GitHub takes 65,536 characters, and a workflow may add a line of its own.
+const MAX_PULL_REQUEST_BYTES: usize = 60_000;
 const TERMINAL_COLUMNS: u16 = 120;
 /// A column with no longer cell is never wrapped.
 const NARROW_COLUMN: usize = 22;
@@ -190,4 +192,23 @@ fn terminal_table(rows: &[Vec<String>]) -> String {
         }
     }
     table.trim_fmt()
+}
+
+/// The first `most` lines, and how many are left out.
+pub fn at_most(most: usize, lines: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut lines = Vec::from_iter(lines);
+    let rest = lines.split_off(most.min(lines.len())).len();
+    lines.extend((rest > 0).then(|| format!("and {rest} more, which -o json lists")));
+    lines
+}
+
+/// The Markdown of the fullest document that fits. `with_at_most` makes one with so many entries in each list.
+pub fn fitting_a_pull_request(mut most: usize, with_at_most: impl Fn(usize) -> Document) -> String {
+    loop {
+        let text = with_at_most(most).to_markdown();
+        if most == 0 || text.len() <= MAX_PULL_REQUEST_BYTES {
+            return text;
+        }
+        most = most * 3 / 4;
+    }
 }

@@ -9,6 +9,7 @@ pub mod document;
 pub mod explain;
 pub mod html;
 pub mod patch;
+pub mod verify;
 pub mod weekly;
 
 use anyhow::Result;
@@ -43,6 +44,10 @@ pub trait Output: Serialize {
     /// For people.
     fn document(&self) -> Document;
 
+    fn markdown(&self) -> String {
+        self.document().to_markdown()
+    }
+
     /// For spreadsheets: one flat record a row, each with the same columns.
     fn records(&self) -> Records;
 
@@ -52,7 +57,7 @@ pub trait Output: Serialize {
     {
         Ok(match format {
             Format::Table => self.document().to_terminal(),
-            Format::Markdown => self.document().to_markdown(),
+            Format::Markdown => self.markdown(),
             Format::Json => serde_json::to_string_pretty(self)? + "\n",
             Format::Yaml => serde_saphyr::to_string(self)?,
             Format::Csv => self.records().to_csv()?,

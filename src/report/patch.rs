@@ -4,15 +4,15 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::advice::{FIELDS, change};
-use super::document::Document;
+use super::document::{Document, at_most, fitting_a_pull_request};
 use super::{Output, Records};
 use crate::manifest::patch::{Outcome, Plan, Problem, Skipped};
 use crate::model::finding::{count, word};
 use crate::model::resources::{Field, Resource};
 use crate::model::time::{Window, readable_duration};
 
-/// GitHub takes 65,536 characters, and a workflow may add a line of its own.
-const MAX_DESCRIPTION_BYTES: usize = 60_000;
+/// In a description that is cut short, one change in this many keeps its evidence.
+const EXPLAINED_SHARE: usize = 8;
 
 #[derive(Serialize, JsonSchema)]
 pub struct PatchReport {
@@ -53,14 +53,6 @@ pub fn skip_line(skipped: &Skipped) -> String {
         .as_ref()
         .map_or_default(|location| format!(" ({location})"));
     format!("{}{at}: {}", skipped.subject.path, skipped.reason)
-}
-
-/// The first `most` lines, and how many are left out.
-fn at_most(most: usize, lines: impl IntoIterator<Item = String>) -> Vec<String> {
-    let mut lines = Vec::from_iter(lines);
-    let rest = lines.split_off(most.min(lines.len())).len();
-    lines.extend((rest > 0).then(|| format!("and {rest} more, which -o json lists")));
-    lines
 }
 
 fn is_raised(outcome: &Outcome) -> bool {
@@ -275,8 +267,11 @@ impl PatchReport {
 }
 
 impl Output for PatchReport {
-    /// The evidence gives way first, and then the ends of the lists.
     fn document(&self) -> Document {
+        self.description(usize::MAX, usize::MAX)
+    }
+
+    fn markdown(&self) -> String {
         let Plan {
             changes,
             held_back,
@@ -285,20 +280,18 @@ impl Output for PatchReport {
             unrendered,
             ..
         } = &self.plan;
-        let mut most =
+        let all =
             changes.len() + held_back.len() + skipped.len() + problems.len() + unrendered.len();
-        let mut explained = changes.len();
-        loop {
-            let document = self.description(most, explained);
-            if most == 0 || document.to_markdown().len() <= MAX_DESCRIPTION_BYTES {
-                return document;
-            }
-            if explained > 0 {
-                explained /= 2;
-            } else {
-                most = most * 3 / 4;
-            }
-        }
+        fitting_a_pull_request(all, |most| {
+            self.description(
+                most,
+                if most == all {
+                    all
+                } else {
+                    most / EXPLAINED_SHARE
+                },
+            )
+        })
     }
 
     fn records(&self) -> Records {

@@ -40,7 +40,13 @@ impl<'a> Draft<'a> {
             .any(|kill| kill.memory_limit_bytes.is_some())
             || (profile.doubt == Some(Doubt::CrashLoop) && facts.measured().boot_is_throttled());
         let mut bounds = Vec::new();
-        if (is_measured || is_in_trouble) && !facts.sizing.ignore {
+        if let Some(change) = rules::harm::to_undo(profile).filter(|_| !facts.sizing.ignore) {
+            bounds = [
+                rules::harm::undoing(change),
+                rules::admission::bounds(&facts),
+            ]
+            .concat();
+        } else if (is_measured || is_in_trouble) && !facts.sizing.ignore {
             bounds.extend(rules::ALL.iter().flat_map(|rule| rule(&facts)));
         }
         Self {

@@ -1,6 +1,7 @@
 //! A utilisation target is a share of the request, so a new request needs a new target.
 
 use super::draft::{Draft, PodDraft};
+use super::rules::harm;
 use crate::model::advice::{HpaRetune, held_with_advice};
 use crate::model::finding::{Finding, FindingId, Severity};
 use crate::model::inventory::HpaTarget;
@@ -43,7 +44,14 @@ pub(super) fn retune(pod: &PodDraft, draft: &Draft) -> (Vec<HpaRetune>, Vec<Find
         let Some((old, new)) = before_and_after(pod, target) else {
             continue;
         };
-        let percent = same_scaling_point(target.percent, old, new);
+        let undone = pod
+            .containers
+            .iter()
+            .filter_map(|own| harm::to_undo(own.facts.profile));
+        let earlier = undone
+            .filter_map(|change| change.target_before(target.resource, target.container.as_deref()))
+            .next();
+        let percent = earlier.unwrap_or(same_scaling_point(target.percent, old, new));
         retunes.push(HpaRetune {
             name: target.name.clone(),
             resource: target.resource,
@@ -51,7 +59,13 @@ pub(super) fn retune(pod: &PodDraft, draft: &Draft) -> (Vec<HpaRetune>, Vec<Find
             current_percent: target.percent,
             recommended_percent: percent,
         });
-        if percent != target.percent && draft.is_advised() {
+        if percent != target.percent && earlier.is_some() {
+            let message = format!(
+                "HorizontalPodAutoscaler {} had a target of {percent}% with the values that worked. Set it back in the same change.",
+                target.name
+            );
+            findings.push(FindingId::HpaRetune.with(Severity::Warning, message));
+        } else if percent != target.percent && draft.is_advised() {
             let message = format!(
                 "HorizontalPodAutoscaler {0} scales at {1}% of the {2}. To scale at the same load, set its target to {1}% × {3} ÷ {4} = {percent}% in the same change.",
                 target.name,

@@ -1,6 +1,6 @@
 //! Sharing a namespace's quotas among the raises that its workloads need.
 
-use super::rules::memory_limit;
+use super::rules::{harm, memory_limit};
 use std::collections::HashSet;
 
 use super::draft::{Draft, PodDraft};
@@ -63,7 +63,9 @@ fn tighten_limits(pods: &mut [PodDraft], ledger: &Ledger) {
         .enumerate()
         .filter(|(index, _)| ledger.covers(*index));
     for draft in covered.flat_map(|(_, pod)| &mut pod.containers) {
-        if let Some(target) = memory_limit::tightened(&draft.facts).filter(|_| draft.is_advised()) {
+        if let Some(target) = memory_limit::tightened(&draft.facts)
+            .filter(|_| draft.is_advised() && harm::to_undo(draft.facts.profile).is_none())
+        {
             draft.add(target);
         }
     }

@@ -2,6 +2,7 @@
 
 use super::draft::{Draft, PodDraft};
 use super::quota::Ledger;
+use super::rules::harm;
 use super::rules::{cpu_limit, distress, guaranteed, node};
 use super::share;
 use super::solve::solve;
@@ -23,7 +24,7 @@ const SETTLING_MARGIN: f64 = 1.2;
 
 pub fn offer(pods: &mut [PodDraft], ledgers: &[Ledger]) {
     for draft in pods.iter_mut().flat_map(|pod| &mut pod.containers) {
-        draft.two_phase = size(draft);
+        draft.two_phase = size(draft).filter(|_| harm::to_undo(draft.facts.profile).is_none());
     }
     for ledger in ledgers {
         let in_the_end = share::with(ledger, pods, Draft::outcome);

@@ -7,9 +7,11 @@ use super::{
     Area, BLUE, Chart, Drawn, GREEN, GREY, GRID, Mark, ORANGE, VERMILION, font, label, legend, tick,
 };
 use crate::model::advice::Advice;
+use crate::model::change::Change;
+use crate::model::finding::word;
 use crate::model::profile::{Kill, Phase, Point, Trace};
 use crate::model::quantity::{GI, MI};
-use crate::model::resources::Resource;
+use crate::model::resources::{Resource, Resources};
 use crate::model::stats;
 use crate::model::time::{DAY, HOUR, MINUTE, Window, timestamp};
 
@@ -25,6 +27,8 @@ pub struct ContainerChart<'a> {
     lines: Vec<&'a [Point]>,
     /// The stretch of the horizontal axis, in seconds of age or Unix seconds.
     range: Window,
+    /// The values are drawn as they were before it and after, in place of the advice.
+    change: Option<&'a Change>,
 }
 
 impl<'a> ContainerChart<'a> {
@@ -43,14 +47,59 @@ impl<'a> ContainerChart<'a> {
             view: View::Starts,
             lines: trace.starts.iter().map(Vec::as_slice).collect(),
             range: Window::new(0.0, age.max(10.0) * 1.03),
+            change: None,
         });
         let whole = (!trace.timeline.is_empty()).then(|| Self {
             advice,
             view: View::Window,
             lines: vec![&trace.timeline],
             range: window,
+            change: None,
         });
         starts.into_iter().chain(whole).collect()
+    }
+
+    pub fn around(
+        change: &'a Change,
+        advice: &'a Advice,
+        trace: Option<&'a Trace>,
+        window: Window,
+    ) -> Self {
+        let lines = Vec::from_iter(trace.map(|trace| trace.timeline.as_slice()));
+        Self {
+            advice,
+            view: View::Window,
+            lines,
+            range: window,
+            change: Some(change),
+        }
+    }
+
+    /// Each request and limit: its height, whether it is a limit, its stretch of the horizontal axis, and its style.
+    fn levels(&self, resource: Resource) -> Vec<(f64, bool, Window, ShapeStyle)> {
+        let (advice, range) = (self.advice, self.range);
+        let [old, new] = match self.change {
+            Some(change) => [
+                (change.from, Window::new(range.start, change.time)),
+                (
+                    change.to,
+                    Window::new(change.time, change.time + change.after.seconds),
+                ),
+            ],
+            None => [
+                (advice.current, range),
+                (advice.recommended.unwrap_or_default(), range),
+            ],
+        };
+        let of_set = |((set, span), style): ((Resources, Window), ShapeStyle)| {
+            [resource.limit(), resource.request()]
+                .map(|field| Some((set[field]?, field.is_limit(), span, style)))
+        };
+        [(old, GREY.stroke_width(3)), (new, ORANGE.stroke_width(2))]
+            .into_iter()
+            .flat_map(of_set)
+            .flatten()
+            .collect()
     }
 
     pub fn name(&self) -> &'static str {
@@ -122,20 +171,7 @@ impl<'a> ContainerChart<'a> {
     /// `None` is the throttling panel, which comes last and carries the axis caption.
     fn panel<B: DrawingBackend>(&self, area: &Area<B>, resource: Option<Resource>) -> Drawn<B> {
         let (advice, runs) = (self.advice, self.runs(resource));
-        let levels = resource.into_iter().flat_map(|resource| {
-            [
-                (advice.current, GREY, 3),
-                (advice.recommended.unwrap_or_default(), ORANGE, 2),
-            ]
-            .map(|level| (resource, level))
-        });
-        let levels: Vec<(f64, bool, ShapeStyle)> = levels
-            .flat_map(|(resource, (set, colour, width))| {
-                [resource.limit(), resource.request()]
-                    .map(|field| Some((set[field]?, field.is_limit(), colour.stroke_width(width))))
-            })
-            .flatten()
-            .collect();
+        let levels = resource.map_or_default(|resource| self.levels(resource));
         let kills: Vec<(f64, Option<f64>)> = match (resource, self.view) {
             (Some(Resource::Memory), View::Starts) => Self::boot_kills(advice)
                 .filter_map(|kill| Some((kill.age_seconds?, kill.memory_limit_bytes)))
@@ -202,8 +238,8 @@ impl<'a> ContainerChart<'a> {
             })
             .draw()?;
 
-        for (level, is_limit, style) in levels {
-            let ends = [at((left, level)), at((right, level))];
+        for (level, is_limit, span, style) in levels {
+            let ends = [at((span.start, level)), at((span.end, level))];
             if is_limit {
                 chart.draw_series(LineSeries::new(ends, style))?
             } else {
@@ -218,11 +254,11 @@ impl<'a> ContainerChart<'a> {
                 BLUE.stroke_width(1),
             ))?;
         }
-        if let Some(end) = advice
+        let boot = advice
             .startup
             .and_then(|startup| startup.seconds)
-            .filter(|_| self.view == View::Starts && advice.steady.is_some())
-        {
+            .filter(|_| self.view == View::Starts && advice.steady.is_some());
+        if let Some(end) = self.change.map(|change| change.time).or(boot) {
             chart.draw_series(LineSeries::new(
                 [at((end, 0.0)), at((end, 1.08 * top))],
                 GREEN.stroke_width(2),
@@ -257,10 +293,28 @@ impl Chart for ContainerChart<'_> {
 
     fn draw<B: DrawingBackend>(&self, area: &Area<B>) -> Drawn<B> {
         let starts = self.view == View::Starts;
-        let subject = if starts {
-            "starts by age"
-        } else {
-            "the whole window"
+        let subject = match self.change {
+            Some(change) => word(&change.verdict),
+            None => if starts {
+                "starts by age"
+            } else {
+                "the whole window"
+            }
+            .to_owned(),
+        };
+        let [old_limit, new_limit, old_request, new_request] = match self.change {
+            Some(_) => [
+                "limit before",
+                "limit after",
+                "request before",
+                "request after",
+            ],
+            None => [
+                "current limit",
+                "advised limit",
+                "current request",
+                "advised request",
+            ],
         };
         area.draw_text(
             &format!("{}: {subject}", label(&self.advice.path(), 44)),
@@ -276,13 +330,14 @@ impl Chart for ContainerChart<'_> {
                     "busiest replica"
                 },
             )),
-            Some((Mark::Line(GREY, 3), "current limit")),
-            Some((Mark::Line(ORANGE, 2), "advised limit")),
+            Some((Mark::Line(GREY, 3), old_limit)),
+            Some((Mark::Line(ORANGE, 2), new_limit)),
             Some((Mark::Dashes(BLUE, 1), "high-water mark")),
-            Some((Mark::Dashes(GREY, 3), "current request")),
-            Some((Mark::Dashes(ORANGE, 2), "advised request")),
+            Some((Mark::Dashes(GREY, 3), old_request)),
+            Some((Mark::Dashes(ORANGE, 2), new_request)),
             Some((Mark::Cross(VERMILION), "OOM kill")),
             starts.then_some((Mark::Line(GREEN, 2), "end of startup")),
+            self.change.map(|_| (Mark::Line(GREEN, 2), "the change")),
         ];
         legend(
             area,

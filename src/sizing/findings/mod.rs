@@ -11,6 +11,7 @@ use crate::model::finding::Finding;
 use crate::model::profile::Phase;
 
 const ALL: &[fn(&Draft) -> Option<Finding>] = &[
+    trouble::harmful_change,
     |draft| trouble::kills(draft, Phase::Startup),
     |draft| trouble::kills(draft, Phase::Steady),
     trouble::leak,

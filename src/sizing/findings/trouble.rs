@@ -5,10 +5,12 @@ use crate::model::finding::{Finding, FindingId, count};
 use crate::model::profile::{Doubt, Kill, Phase};
 use crate::model::quantity::{self, readable_memory};
 use crate::model::resources::Field;
+use crate::model::time::timestamp;
 use crate::model::time::{DAY, HOUR, readable_duration};
 use crate::model::units::Value;
 use crate::sizing::draft::Draft;
 use crate::sizing::rules::distress;
+use crate::sizing::rules::harm;
 
 /// A boot peak this many times the request, and this much above it, is worth naming.
 const ABOVE_REQUEST: (f64, f64) = (1.25, 64.0 * quantity::MI);
@@ -175,4 +177,15 @@ pub fn boot_above_request(draft: &Draft) -> Option<Finding> {
     );
     (peak >= (ABOVE_REQUEST.0 * request).max(request + ABOVE_REQUEST.1))
         .then(|| FindingId::BootAboveRequest.with(Info, message))
+}
+
+pub fn harmful_change(draft: &Draft) -> Option<Finding> {
+    let change = harm::to_undo(draft.facts.profile)?;
+    let message = format!(
+        "The change at {} ({}) made it worse: {}. The advice is what worked before: patch --revert writes it.",
+        timestamp(change.time),
+        change.summary(),
+        change.reasons.join("; ")
+    );
+    Some(FindingId::ChangeMadeItWorse.with(Critical, message))
 }

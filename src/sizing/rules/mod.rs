@@ -21,6 +21,7 @@ rules! {
     cpu_request,
     distress,
     guaranteed,
+    harm,
     kills,
     leak,
     memory_limit,

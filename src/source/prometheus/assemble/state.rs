@@ -3,7 +3,7 @@
 use crate::model::kind::WorkloadKind;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use crate::model::inventory::{HpaTarget, Owner, Pod, Status, Workload};
+use crate::model::inventory::{HpaTarget, Owner, Pod, Status, Workload, as_of};
 use crate::model::policy::{Bounds, LimitRange, Policy, Quota};
 use crate::model::resources::Resource;
 use crate::model::time::MINUTE;
@@ -26,6 +26,8 @@ pub struct State {
     created: HashMap<Key, f64>,
     stuck: HashSet<Key>,
     hpa_targets: HashMap<Key, Vec<HpaTarget>>,
+    /// By autoscaler and resource: each earlier target with the time by which it was gone, oldest first.
+    replaced_targets: HashMap<(String, Resource), Vec<(f64, f64)>>,
     /// Kinds whose objects all have a series, so that no series means deleted.
     listed_kinds: Vec<&'static str>,
 }
@@ -65,6 +67,59 @@ impl State {
         state.read_policy(&series);
         state.read_workloads(&series);
         state
+    }
+
+    pub fn read_target_history(&mut self, series: &[Series], step: f64) {
+        for Series { labels, samples } in series {
+            let Some(resource) = Resource::named(labels.get("metric_name")) else {
+                continue;
+            };
+            let replaced = self
+                .replaced_targets
+                .entry((labels.get("horizontalpodautoscaler").to_owned(), resource))
+                .or_default();
+            replaced.extend(
+                samples
+                    .array_windows()
+                    .filter(|[old, new]| old.1 != new.1)
+                    .map(|[old, new]| (new.0, old.1)),
+            );
+            // One that differs from today's was replaced after the last step.
+            let mut today = self.hpa_targets.values().flatten().filter(|own| {
+                own.name == labels.get("horizontalpodautoscaler") && own.resource == resource
+            });
+            replaced.extend(
+                samples
+                    .last()
+                    .filter(|last| today.all(|own| own.percent != last.1))
+                    .map(|last| (last.0 + step, last.1)),
+            );
+            replaced.sort_by(|a, b| a.0.total_cmp(&b.0));
+        }
+    }
+
+    /// The targets up to each cut, and up to each time that one changed.
+    fn earlier_targets(&self, key: &Key, pods: &[Pod]) -> Vec<(f64, Vec<HpaTarget>)> {
+        let now = self.hpa_targets(key, pods);
+        let replaced = |target: &HpaTarget| {
+            self.replaced_targets
+                .get(&(target.name.clone(), target.resource))
+                .map_or_default(Vec::as_slice)
+        };
+        let until = |&(time, _): &(f64, f64)| {
+            let then = |target: &HpaTarget| HpaTarget {
+                percent: *as_of(replaced(target), time).unwrap_or(&target.percent),
+                ..target.clone()
+            };
+            (time, now.iter().map(then).collect())
+        };
+        let at_cuts = self
+            .earlier
+            .iter()
+            .map(|(time, then)| (*time, then.hpa_targets(key, pods)));
+        let mut all = Vec::from_iter(at_cuts.chain(now.iter().flat_map(replaced).map(until)));
+        all.sort_by(|a, b| a.0.total_cmp(&b.0));
+        all
     }
 
     fn read_policy(&mut self, series: &[Series]) {
@@ -195,11 +250,7 @@ impl State {
         Workload {
             max_surge: self.max_surge.get(&key).copied(),
             hpa_targets: self.hpa_targets(&key, &pods),
-            earlier_targets: self
-                .earlier
-                .iter()
-                .map(|(time, then)| (*time, then.hpa_targets(&key, &pods)))
-                .collect(),
+            earlier_targets: self.earlier_targets(&key, &pods),
             created: self.created.get(&key).copied(),
             stuck: self.stuck.contains(&key),
             owner,

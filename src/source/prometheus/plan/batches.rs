@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 
 use super::layout::{A_SCRAPE, Layout, Place};
 use super::queries;
-use crate::model::time::{HOUR, Window};
+use crate::model::time::{HOUR, MINUTE, Window};
 use crate::source::prometheus::assemble::owners::{self, PodEntry, Workloads};
 use crate::source::prometheus::assemble::state::State;
 use crate::source::prometheus::http::client::Client;
@@ -21,6 +21,8 @@ const PODS_PER_SHARD: usize = 200;
 const PODS_PER_BATCH: usize = 300;
 /// Namespaces are listed in groups of about this many pods.
 const PODS_PER_LISTING: usize = 900;
+/// The times in a window at which autoscalers' targets are looked at.
+const TARGET_POINTS: f64 = 168.0;
 /// Keeps a listing's URL short.
 const MOST_NAMESPACES: usize = 150;
 
@@ -246,6 +248,28 @@ async fn states(
     }
     earlier.sort_by(|a, b| a.0.total_cmp(&b.0));
 
+    let is_target = |series: &Series| {
+        queries::TARGET_HISTORY
+            .names
+            .contains(&series.labels.name())
+    };
+    let scaled = Vec::from_iter(
+        now.iter()
+            .filter(|(_, series)| series.iter().any(is_target))
+            .map(|own| own.0.clone()),
+    );
+    let (mut targets, step) = (
+        BTreeMap::new(),
+        (layout.window.seconds() / TARGET_POINTS).ceil().max(MINUTE),
+    );
+    if let Some(scope) = like.state.as_ref().filter(|_| !scaled.is_empty()) {
+        let read = scope.of_namespaces(&queries::TARGET_HISTORY, scaled, layout.window);
+        targets = by_namespace(
+            client.evaluate(|selector| selector, read, step).await?,
+            |series| &series.labels,
+        );
+    }
+
     let may_be_hidden = layout.is_filtered()
         && !(layout.has("kube_resourcequota") && layout.has("kube_limitrange"));
     let state = |name: &String| {
@@ -256,6 +280,7 @@ async fn states(
             .flatten()
             .collect();
         let mut state = State::of(series, &layout.names);
+        state.read_target_history(&targets.remove(name).unwrap_or_default(), step);
         let is_blind = may_be_hidden || like.state.is_none();
         state.policy.incomplete = is_blind || long_ago.contains_key(name);
         for (cut, then) in &mut earlier {

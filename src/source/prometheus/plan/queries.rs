@@ -167,6 +167,9 @@ queries! {
         "kube_replicaset_owner",
     ];
 
+    /// Scanned in steps, in namespaces that have autoscalers: the targets that went with earlier requests.
+    TARGET_HISTORY(&[("metric_target_type", Equal, "utilization")]) = ["kube_horizontalpodautoscaler_spec_target_metric"];
+
     /// Raw, at the end of the window: rollouts past their deadline.
     STUCK_ROLLOUTS(&[("condition", Equal, "Progressing"), ("status", Equal, "false")]) = ["kube_deployment_status_condition"];
 

@@ -1,0 +1,88 @@
+//! Every change of requests or limits in a window, with its verdict.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::model::advice::{SCHEMA, workload_path};
+use crate::model::change::{Change, Verdict};
+use crate::model::profile::{ContainerKey, NamespaceProfile};
+use crate::model::resources::whole;
+use crate::model::stats::rounded;
+use crate::model::time::Window;
+
+#[derive(Serialize, JsonSchema)]
+pub struct Verification {
+    pub schema: u32,
+    pub window: Window,
+    /// Earlier changes are left out.
+    pub since: Option<f64>,
+    /// Worst first.
+    pub changes: Vec<Verified>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Verified {
+    #[serde(flatten)]
+    pub key: ContainerKey,
+    #[serde(flatten)]
+    pub change: Change,
+    /// What its pods held together before, less what they hold after. Negative where they hold more, and `null`
+    /// unless pods ran on both sides.
+    pub freed_cpu_cores: Option<f64>,
+    #[serde(serialize_with = "whole")]
+    pub freed_memory_bytes: Option<f64>,
+}
+
+impl Verified {
+    fn new(key: ContainerKey, change: &Change) -> Self {
+        let (before, after) = (&change.before, &change.after);
+        let freed = |before: Option<f64>, after: Option<f64>| Some(rounded(before? - after?, 3));
+        Self {
+            key,
+            freed_cpu_cores: freed(before.cpu_requested_cores, after.cpu_requested_cores),
+            freed_memory_bytes: freed(before.memory_requested_bytes, after.memory_requested_bytes),
+            change: change.clone(),
+        }
+    }
+
+    pub fn path(&self) -> String {
+        let ContainerKey {
+            cluster,
+            namespace,
+            workload,
+            container,
+            ..
+        } = &self.key;
+        format!(
+            "{}/{container}",
+            workload_path(cluster.as_deref(), namespace, workload)
+        )
+    }
+}
+
+impl Verification {
+    pub fn new(profiles: &[NamespaceProfile], window: Window, since: Option<f64>) -> Self {
+        let mut changes = Vec::new();
+        for (key, profile) in profiles.iter().flat_map(NamespaceProfile::containers) {
+            let recent = profile
+                .changes
+                .iter()
+                .filter(|change| since.is_none_or(|since| change.last_time >= since));
+            changes.extend(recent.map(|change| Verified::new(key.clone(), change)));
+        }
+        changes.sort_by_cached_key(|own| (own.change.verdict, own.path()));
+        Self {
+            schema: SCHEMA,
+            window,
+            since,
+            changes,
+        }
+    }
+
+    pub fn count(&self, verdict: Verdict) -> usize {
+        self.changes
+            .iter()
+            .filter(|own| own.change.verdict == verdict)
+            .count()
+    }
+}
