@@ -11,6 +11,7 @@ pub mod model;
 pub mod policy;
 pub mod profile;
 pub mod report;
+pub mod review;
 pub mod sizing;
 pub mod source;
 pub mod verify;

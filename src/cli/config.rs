@@ -12,11 +12,12 @@ use crate::manifest::helm::Mapping;
 use crate::model::advice::Confidence;
 use crate::model::exclusion::Exclusion;
 use crate::model::finding::Severity;
+use crate::model::prices::Prices;
 use crate::model::settings::{Settings, Sizing, some_duration};
 use crate::report::Format;
 use crate::source::prometheus::Protocol;
 
-const DEFAULT_FILE: &str = "bootfit.toml";
+pub const DEFAULT_FILE: &str = "bootfit.toml";
 const MAX_BYTES: u64 = 4 << 20;
 
 /// Top-level keys are the flags of the same name. Paths are relative to the file.
@@ -55,6 +56,7 @@ pub struct Config {
     overrides: BTreeMap<String, Sizing>,
     pub patch: PatchConfig,
     pub helm: Vec<Mapping>,
+    pub prices: Prices,
     pub report: crate::weekly::Options,
     /// It lay in the working directory, and nobody named it.
     #[serde(skip)]
@@ -101,19 +103,24 @@ fn some_percentage<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<
 
 impl Config {
     pub fn load(path: Option<&Path>) -> Result<Self> {
-        let was_found = path.is_none();
-        let Some(path) = path.or(Some(Path::new(DEFAULT_FILE)).filter(|path| path.exists())) else {
+        let named = path.unwrap_or(Path::new(DEFAULT_FILE));
+        Self::load_as(named, named, path.is_none())
+    }
+
+    /// Reads `source` as if it lay at `path`. Unless it `was_found`, it must exist.
+    pub fn load_as(source: &Path, path: &Path, was_found: bool) -> Result<Self> {
+        if was_found && !source.exists() {
             return Ok(Self::default());
-        };
+        }
         let usage = |message: String| Usage(format!("{}{message}", path.display()));
-        if path.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
+        if source.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
             return Err(usage(format!(
                 " is larger than {} MiB: is it the right file?",
                 MAX_BYTES >> 20
             ))
             .into());
         }
-        let text = crate::files::read_text(path).map_err(|error| Usage(format!("{error:#}")))?;
+        let text = crate::files::read_text(source).map_err(|error| Usage(format!("{error:#}")))?;
         let mut config = Self::parse(&text).map_err(usage)?;
         config.was_found = was_found;
         let named = [
@@ -149,6 +156,12 @@ impl Config {
         if !config.report.thresholds.are_in_order() {
             return Err(": report.thresholds must rise from at_risk_below through loose_above to over_requested_above"
                 .to_owned());
+        }
+        if ![config.prices.core_hour, config.prices.gib_hour]
+            .iter()
+            .all(|price| (0.0..1e9).contains(price))
+        {
+            return Err(": prices must be numbers of zero or more".to_owned());
         }
         for list in &config.namespaces {
             super::source::namespace_list(list).map_err(|cause| format!(": {cause}"))?;

@@ -1,8 +1,10 @@
 //! Arguments, configuration and one file per command: all the wiring.
 
+mod advice;
 mod analyze;
 mod audit;
 mod backtest;
+mod base;
 mod config;
 mod connection;
 mod controller;
@@ -15,6 +17,7 @@ mod pipeline;
 mod policies;
 mod reference;
 mod report;
+mod review;
 mod secrets;
 mod snapshot;
 mod source;
@@ -75,6 +78,11 @@ enum Command {
         after_help = "Example:\n  bootfit patch sample-data/manifests --sample --min-confidence low"
     )]
     Patch(patch::Patch),
+    /// Hold a pull request's edits to resources, probes and replicas against the measurements
+    #[command(
+        after_help = "Example:\n  bootfit review sample-data/manifests --base sample-data/manifests --sample"
+    )]
+    Review(review::Review),
     /// Judge each change of requests or limits by what happened after it
     #[command(after_help = "Example:\n  bootfit verify --sample")]
     Verify(verify::Verify),
@@ -241,9 +249,7 @@ pub fn main() -> ExitCode {
         .map(ToString::to_string)
         .filter(|id| own.value_source(id) == Some(ValueSource::CommandLine))
         .collect();
-    match Config::load(cli.config.as_deref())
-        .and_then(|config| run(cli.command, &Context { config, typed }))
-    {
+    match run(cli, typed) {
         Ok(outcome) => ExitCode::from(outcome as u8),
         Err(error) => {
             console::say(&format!("error: {error:#}"));
@@ -252,12 +258,27 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command, context: &Context) -> Result<Outcome> {
+fn run(
+    Cli {
+        command, config, ..
+    }: Cli,
+    typed: Vec<String>,
+) -> Result<Outcome> {
     // The controller has a shutdown of its own.
     if !matches!(command, Command::Controller(_)) {
         ctrlc::set_handler(|| crate::files::abandon(130))?;
     }
+    let command = match command {
+        // It takes its configuration from the base.
+        Command::Review(command) => return command.run(config.as_deref(), typed),
+        other => other,
+    };
+    let context = &Context {
+        config: Config::load(config.as_deref())?,
+        typed,
+    };
     match command {
+        Command::Review(_) => unreachable!("it has run"),
         Command::Analyze(command) => command.run(context),
         Command::Explain(command) => command.run(context),
         Command::Snapshot(command) => command.run(context),

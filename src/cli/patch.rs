@@ -1,12 +1,11 @@
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use clap::Args;
 
-use super::pipeline::Profiles;
-use super::policies::{self, PolicyArgs};
-use super::source::SourceArgs;
+use super::advice::{AdviceArgs, Advised};
+use super::policies::ensure_its_cluster;
 use super::{Context, FormatArg, Outcome, Usage, print, warn};
 use crate::manifest::helm::{Charts, Helm};
 use crate::manifest::kustomize::{self, selector};
@@ -14,17 +13,14 @@ use crate::manifest::patch::steps::{Direction, Only, Steps};
 use crate::manifest::patch::{self, Index, Mode, Options, standalone};
 use crate::manifest::workspace::{self, Workspace};
 use crate::manifest::{object, yaml};
-use crate::model::advice::{Advice, Analysis, Confidence, SCHEMA};
-use crate::model::resources::Field;
+use crate::model::advice::{Advice, Confidence, SCHEMA};
 use crate::model::settings::Settings;
-use crate::model::time::{DAY, Window};
+use crate::model::time::DAY;
 use crate::policy::inventory::{Inventory, Listing};
 use crate::report::Format;
 use crate::report::patch::PatchReport;
-use crate::source::Selection;
 use crate::source::policies::Extent;
 
-const DEFAULT_THRESHOLD: f64 = 0.1;
 const OLDEST_ADVICE_SECONDS: f64 = 30.0 * DAY;
 
 #[derive(Args)]
@@ -32,9 +28,6 @@ pub struct Patch {
     /// Files or folders of manifests, kustomizations and Helm values
     #[arg(value_name = "PATH", required_unless_present = "patches")]
     paths: Vec<PathBuf>,
-    /// Advice from `analyze -o json`, in place of reading metrics
-    #[arg(long, env = "BOOTFIT_ADVICE", value_name = "FILE")]
-    advice: Option<PathBuf>,
     /// Change the files, instead of printing a diff
     #[arg(long)]
     write: bool,
@@ -73,18 +66,15 @@ pub struct Patch {
     /// How to spell those patches
     #[arg(long, value_name = "STYLE", default_value = "yaml", ignore_case = true)]
     patch_style: yaml::Style,
-    /// Look for Helm charts, as folders or .tgz files, in this folder; may be repeated
-    #[arg(long, env = "BOOTFIT_CHARTS", value_name = "DIR")]
-    charts: Vec<PathBuf>,
-    /// Download the charts that are not at hand, with `helm pull`, into the cache
-    #[arg(long)]
-    pull_charts: bool,
+    /// Only undo the changes that made things worse, and record a bootfit/floor for each
+    #[arg(long, conflicts_with_all = ["patches", "two_phase", "resource", "direction", "max_step"])]
+    revert: bool,
+    #[command(flatten)]
+    charts: ChartArgs,
     #[command(flatten)]
     format: FormatArg,
     #[command(flatten)]
-    policies: PolicyArgs,
-    #[command(flatten)]
-    source: SourceArgs,
+    advice: AdviceArgs,
     #[command(flatten)]
     steps: StepArgs,
 }
@@ -109,6 +99,25 @@ struct StepArgs {
     max_step: Option<f64>,
 }
 
+#[derive(Args)]
+pub struct ChartArgs {
+    /// Look for Helm charts, as folders or .tgz files, in this folder; may be repeated
+    #[arg(long, env = "BOOTFIT_CHARTS", value_name = "DIR")]
+    charts: Vec<PathBuf>,
+    /// Download the charts that are not at hand, with `helm pull`, into the cache
+    #[arg(long)]
+    pull_charts: bool,
+}
+
+impl ChartArgs {
+    pub fn helm(&self, context: &Context) -> Result<Helm> {
+        Ok(Helm::new(Charts::new(
+            &[&self.charts[..], &context.config.patch.charts].concat(),
+            self.pull_charts,
+        )?))
+    }
+}
+
 fn label_selector(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() || !selector::is_label_selector(text) {
         return Err("it is no label selector: write it like team=shop or 'tier in (web, api)'");
@@ -127,28 +136,28 @@ fn step(text: &str) -> Result<f64, String> {
 
 impl Patch {
     pub fn run(self, context: &Context) -> Result<Outcome> {
-        let (settings, file) = (self.source.settings(context), &context.config.patch);
+        let AdviceArgs {
+            source, policies, ..
+        } = &self.advice;
+        let settings = source.settings(context);
         let mut workspace = Workspace::open(&self.paths)?;
-        let helm = Helm::new(Charts::new(
-            &[&self.charts[..], &file.charts].concat(),
-            self.pull_charts,
-        )?);
+        let helm = self.charts.helm(context)?;
         let objects = kustomize::objects(&mut workspace);
         let (mut inventory, listing) =
-            self.policies
-                .read_with(&self.source, context, Extent::AndAutoscalers)?;
+            policies.read_with(source, context, Extent::AndAutoscalers)?;
         inventory
             .entries
             .extend(Inventory::of(&object::sources(&workspace, &objects), &[], false).entries);
-        let (advised, window) = self.advice(context, &settings, &inventory)?;
-        if self.policies.live {
-            policies::ensure_its_cluster(&listing, &advised, &self.source)?;
+        let advice = self.advice.read(context, &settings, &inventory)?;
+        let (advised, window) = (&advice.containers, advice.window);
+        if policies.live {
+            ensure_its_cluster(&listing, advised, source)?;
         }
-        let options = self.options(context, &settings, &advised, window, listing)?;
+        let options = self.options(context, &settings, &advice, listing)?;
 
         let plan = match &self.patches {
             Some(folder) => {
-                standalone::plan(folder, self.patch_style, &advised, &options, &|namespace| {
+                standalone::plan(folder, self.patch_style, advised, &options, &|namespace| {
                     inventory.policy(namespace)
                 })
             }
@@ -156,7 +165,7 @@ impl Patch {
                 let mut index = Index::new(
                     &mut workspace,
                     objects,
-                    &advised,
+                    (advised, patch::Extent::AdvisedNamespaces),
                     &helm,
                     &context.config.helm,
                 );
@@ -172,7 +181,7 @@ impl Patch {
                     &mut workspace,
                     &mut index,
                     &helm,
-                    &advised,
+                    advised,
                     &options,
                     &|namespace| inventory.policy(namespace),
                 )
@@ -218,8 +227,7 @@ impl Patch {
         &self,
         context: &Context,
         settings: &'a Settings,
-        advised: &[Advice],
-        window: Option<Window>,
+        advice: &Advised,
         listing: Listing,
     ) -> Result<Options<'a>> {
         let (
@@ -233,10 +241,12 @@ impl Patch {
             },
         ) = (&context.config.patch, &self.steps);
         // A snapshot is chosen by name, and may be as old as its user likes.
-        let age = window
-            .filter(|_| self.advice_file(context).is_some())
+        let advised = &advice.containers;
+        let age = advice
+            .window
+            .filter(|_| advice.is_from_a_file)
             .map_or(0.0, |window| super::source::now() - window.end);
-        let excluded = self.source.selection(context).excluded;
+        let excluded = self.advice.source.selection(context).excluded;
         for exclusion in excluded
             .iter()
             .filter(|own| !advised.iter().any(|advice| own.touches(&advice.namespace)))
@@ -261,15 +271,16 @@ impl Patch {
                 .or(file.min_confidence)
                 .unwrap_or(Confidence::Medium),
             remove_cpu_limits: self.remove_cpu_limits || file.remove_cpu_limits,
-            policies_were_read: self.policies.live,
+            policies_were_read: self.advice.policies.live,
             feed_leaks: self.feed_leaks,
             // A step that is under the threshold would never be taken.
             threshold: self
                 .threshold
                 .or(file.threshold)
-                .unwrap_or(DEFAULT_THRESHOLD)
+                .unwrap_or(patch::DEFAULT_THRESHOLD)
                 .min(max_step.unwrap_or(2.0) / 2.0),
             two_phase: self.two_phase,
+            revert: self.revert,
             steps: Steps {
                 resource: *resource,
                 direction: *direction,
@@ -286,79 +297,4 @@ impl Patch {
             settings,
         })
     }
-
-    fn advice_file(&self, context: &Context) -> Option<&PathBuf> {
-        self.advice
-            .as_ref()
-            .filter(|_| !self.source.is_typed(context))
-    }
-
-    fn advice(
-        &self,
-        context: &Context,
-        settings: &Settings,
-        inventory: &Inventory,
-    ) -> Result<(Vec<Advice>, Option<Window>)> {
-        // What is excluded is read too, since it takes room in quotas.
-        let selection = Selection {
-            excluded: Vec::new(),
-            ..self.source.selection(context)
-        };
-        if context.is_typed("advice") && self.source.is_typed(context) {
-            return Err(Usage("give --advice or a source of metrics, not both".to_owned()).into());
-        }
-        let Some(path) = self.advice_file(context) else {
-            let mut source = self.source.open(context, selection)?;
-            let mut profiles = Profiles::read(&mut source, settings, Default::default())?;
-            self.policies.apply(inventory, &mut profiles)?;
-            let advised = profiles.advise(settings)?.into_iter();
-            return Ok((
-                advised.map(|(advice, _)| advice).collect(),
-                Some(source.window()),
-            ));
-        };
-        let Analysis {
-            containers: mut advised,
-            window,
-            ..
-        } = read_advice(path)?;
-        super::overrides::check(settings, advised.iter())?;
-        selection.check_cluster(advised.iter().map(|advice| advice.cluster.as_deref()))?;
-        advised.retain(|advice| {
-            selection.has_cluster(advice.cluster.as_deref())
-                && selection.has_namespace(&advice.namespace)
-        });
-        ensure!(
-            !advised.is_empty() || selection.namespaces.is_empty(),
-            "{} has no advice for {}: check --namespace",
-            path.display(),
-            selection.namespaces.join(", ")
-        );
-        self.policies
-            .check_clusters(advised.iter().map(|advice| &advice.cluster))?;
-
-        Ok((advised, window))
-    }
-}
-
-fn read_advice(path: &Path) -> Result<Analysis> {
-    let analysis: Analysis = super::read_result(path, "advice from bootfit analyze -o json")?;
-    for advice in &analysis.containers {
-        let is_sane = |field: Field| {
-            advice.outcome()[field]
-                .is_none_or(|value| (field.resource().unit()..1e15).contains(&value))
-        };
-        if let Some(field) = Field::ALL
-            .into_iter()
-            .find(|field| advice.recommended.is_some() && !is_sane(*field))
-        {
-            anyhow::bail!(
-                "{}: the {} of {} is not a usable value: the units are cores and bytes",
-                path.display(),
-                field.title(),
-                advice.path()
-            );
-        }
-    }
-    Ok(analysis)
 }

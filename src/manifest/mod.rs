@@ -12,7 +12,7 @@ pub mod path;
 pub mod pod;
 pub mod program;
 pub mod proof;
-mod tool;
+pub mod tool;
 pub mod transaction;
 mod variables;
 pub mod workspace;

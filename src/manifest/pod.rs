@@ -162,6 +162,7 @@ pub fn rollout(object: &Value, running: Option<u32>) -> Option<Pods> {
 pub const STARTUP_PROBE: &str = "startupProbe";
 
 /// The probe that kills a container which boots too slowly.
+#[derive(Clone, Copy)]
 pub struct BootProbe {
     /// `startupProbe`, or without one `livenessProbe`.
     pub key: &'static str,

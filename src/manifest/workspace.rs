@@ -237,6 +237,13 @@ impl File {
 }
 
 impl Workspace {
+    /// Passes over the paths that are missing or have no manifest.
+    pub fn open_what_exists(paths: &[PathBuf]) -> Result<Self> {
+        let has_files =
+            |path: &&PathBuf| path.is_file() || walk(path).flatten().any(|own| is_manifest(&own));
+        Self::open(&Vec::from_iter(paths.iter().filter(has_files).cloned()))
+    }
+
     pub fn open(paths: &[PathBuf]) -> Result<Self> {
         let mut workspace = Self {
             current_folder: std::env::current_dir()?.canonicalize()?,

@@ -11,6 +11,7 @@ pub mod json;
 pub mod kind;
 pub mod measured;
 pub mod policy;
+pub mod prices;
 pub mod profile;
 pub mod quantity;
 pub mod resources;

@@ -9,6 +9,7 @@ pub mod document;
 pub mod explain;
 pub mod html;
 pub mod patch;
+pub mod review;
 pub mod verify;
 pub mod weekly;
 

@@ -2,10 +2,10 @@
 
 use bootfit::manifest::patch::{Options, standalone};
 use bootfit::manifest::yaml::Style;
-use bootfit::model::advice::{Advice, Confidence};
+use bootfit::model::advice::Advice;
 use bootfit::model::finding::FindingId;
 use bootfit::model::inventory::{HpaTarget, Namespace, Owner};
-use bootfit::model::json::read_resources;
+use bootfit::model::json::{read_resources, resources_block};
 use bootfit::model::policy::{Bounds, Demands, LimitRange, Policy, Quota, Rule};
 use bootfit::model::profile::*;
 use bootfit::model::resources::{Field, Resource, Resources, Role};
@@ -19,7 +19,8 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::support::MI;
-use crate::support::tree::documents;
+use crate::support::tree::{Tree, documents, merged};
+use serde_json::json;
 
 fn amount(resource: Resource) -> impl Strategy<Value = f64> {
     (1..60u32).prop_map(move |steps| match resource {
@@ -250,15 +251,7 @@ proptest! {
 
         let stored: Advice = serde_json::from_str(&serde_json::to_string(advice).unwrap()).unwrap();
         prop_assert_eq!(&stored.bounds, &advice.bounds);
-        let options = Options { excluded: Vec::new(), live_autoscalers: Vec::new(), steps: Default::default(),
-            min_confidence: Confidence::Medium,
-            remove_cpu_limits: order % 2 == 0,
-            policies_were_read: false,
-            feed_leaks: false, keep_probes: false, too_old: None,
-            threshold: 0.1,
-            two_phase: None,
-            settings: &settings,
-        };
+        let options = Options { remove_cpu_limits: order % 2 == 0, ..Options::new(&settings) };
         let stored = [stored];
         let plan = standalone::plan("none".as_ref(), Style::Block, &stored, &options, &|_| in_tree.clone());
         let written = plan.edits.first().map_or(advice.current, |edit| {
@@ -272,5 +265,54 @@ proptest! {
                 prop_assert!(Field::ALL.into_iter().any(says), "{line} for {written:?}");
             }
         }
+    }
+}
+
+/// The workload's manifests, with a probe of this many failures and a heap of this many Mi, where those are given.
+fn manifests(workload: &WorkloadProfile, failures: Option<u32>, heap: Option<u32>) -> String {
+    let app = json!({"name": "app", "image": "app", "resources": resources_block(&workload.containers[0].current.unwrap())});
+    let key = if failures.is_some_and(|failures| failures % 2 == 0) {
+        "startupProbe"
+    } else {
+        "livenessProbe"
+    };
+    let app = merged(
+        app,
+        json!({
+            key: failures.map(|failures| json!({"tcpSocket": {"port": 80}, "failureThreshold": failures})),
+            "env": heap.map(|heap| json!([{"name": "JAVA_TOOL_OPTIONS", "value": format!("-Xmx{heap}m")}])),
+        }),
+    );
+    let spec = json!({"replicas": workload.replicas, "template": {"spec": {"containers": [app]}}});
+    let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": workload.owner.name}, "spec": spec});
+    let scaler = |target: &HpaTarget| {
+        let metric = json!({"type": "Resource", "resource": {"name": target.resource, "target": {"averageUtilization": target.percent}}});
+        let spec = json!({"scaleTargetRef": {"kind": "Deployment", "name": workload.owner.name}, "metrics": [metric]});
+        json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": workload.owner.name}, "spec": spec})
+    };
+    json!({"kind": "List", "items": Vec::from_iter([deployment].into_iter().chain(workload.hpa_targets.iter().map(scaler)))}).to_string()
+}
+
+proptest! {
+    #![proptest_config(Config { max_shrink_iters: 0, ..crate::support::seeded(12) })]
+
+    #[test]
+    fn review_calls_no_change_by_patch_unsafe(
+        workloads in prop::collection::vec((workload(), policy(), of(1..40u32), weighted(0.2, 20..2000u32)), 150),
+        flags in select(vec!["", "--remove-cpu-limits", "--keep-probes --threshold 0", "--max-step 30", "--direction down", "--resource cpu", "--two-phase controller"]),
+    ) {
+        let (tree, mut advised) = (Tree::of([]), Vec::new());
+        for (number, (mut workload, policy, failures, heap)) in workloads.into_iter().enumerate() {
+            workload.owner.name = format!("app-{number}");
+            for side in ["base", "head"] {
+                tree.write(&format!("{side}/{number}.json"), &manifests(&workload, failures, heap));
+            }
+            let namespace = Namespace { name: format!("team-{number}"), policy, ..Namespace::default() };
+            advised.push(json!(advise(&NamespaceProfile { namespace, workloads: vec![workload] }, &Settings::default())[0]));
+        }
+        tree.patch(&advised, &format!("tree/head --write --min-confidence low {flags}")).ok();
+        let ran = tree.run("review tree/head --base tree/base --advice advice.json -o json");
+        let result: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
+        prop_assert!(ran.status == 0 && result["changes"].as_array().unwrap().len() > 30, "{flags}: {:#}", result["changes"][0]);
     }
 }

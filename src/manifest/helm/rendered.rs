@@ -73,6 +73,7 @@ pub fn render_all(
     objects: &mut Vec<Object>,
     releases: &[Release],
     advised: &[Advice],
+    renders_all: bool,
     mappings: &[Mapping],
 ) -> (Vec<Rendered>, Vec<Option<String>>) {
     let namespaces: HashSet<&str> = advised.iter().map(|advice| &*advice.namespace).collect();
@@ -99,6 +100,7 @@ pub fn render_all(
             .namespace
             .as_deref()
             .is_none_or(|own| namespaces.contains(own))
+            || renders_all
             || could_move()
         {
             let names = if release.is_bare {

@@ -25,6 +25,7 @@ const UNMEASURED_PROBE_SECONDS: f64 = PROBE_MARGIN * DEFAULT_BOOT_BUDGET;
 const DEFAULT_RELEASE_TIMEOUT: f64 = 5.0 * MINUTE;
 
 /// The probe that can kill a boot.
+#[derive(Clone, Copy)]
 pub enum Probe {
     Absent,
     Seen(BootProbe),

@@ -117,10 +117,7 @@ impl Index {
                 "its chart renders no such container under any likely release name".to_owned(),
             ),
         });
-        Ok(Slot {
-            declared: Some(release.object),
-            ..Slot::new(object, block, home)
-        })
+        Ok(self.in_release(workspace, release, Slot::new(object, block, home)))
     }
 
     pub(super) fn mapped(

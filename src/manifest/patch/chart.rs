@@ -100,7 +100,7 @@ impl Workload<'_> {
             }
         }
         let probe = slot.block.parent().key(STARTUP_PROBE);
-        situation.probe = match std::mem::replace(&mut situation.probe, Probe::Unseen) {
+        situation.probe = match situation.probe {
             _ if rendered.release.hides_probes => Probe::Unseen,
             Probe::Seen(own)
                 if own.key == STARTUP_PROBE

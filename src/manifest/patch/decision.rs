@@ -4,13 +4,14 @@ use super::boot::{self, Probe};
 use super::{Options, evidence, runtime};
 use crate::manifest::program::Program;
 use crate::model::advice::Advice;
-use crate::model::bound::{Bound, Cause};
+use crate::model::bound::{Bound, Cause, Demand};
+use crate::model::change::Change;
 use crate::model::quantity::MI;
 use crate::model::resources::{Field, Resource, Resources};
 use crate::model::units::Size;
 use crate::policy::constraints::Constraints;
 use crate::sizing::solve::{Solution, solve};
-use crate::sizing::{explain, rules, stored};
+use crate::sizing::{AWAITING_QUOTA, explain, rules, stored};
 
 /// By [`Resource`]: a change must also be this large to be worth a rollout.
 const SMALLEST_CHANGE: [f64; 2] = [0.01, 16.0 * MI];
@@ -45,6 +46,8 @@ pub struct Decision {
     pub to: Resources,
     /// Advice that was not followed, and why.
     pub held: Vec<String>,
+    /// It has the values from before a harmful change.
+    pub is_undoing: bool,
 }
 
 impl<'a> Situation<'a> {
@@ -80,6 +83,9 @@ impl<'a> Situation<'a> {
     }
 
     pub fn decide(&self, options: &Options, policy: &Rules) -> Decision {
+        if let Some(change) = &self.advice.harmful_change {
+            return self.undo(change, options, policy);
+        }
         let sizing = options.settings.of(self.advice);
         let mut bounds = stored::bounds(self.advice, self.wanted, self.has_startup_size, sizing);
         let was_killed = bounds.iter().any(|bound| bound.cause == Cause::Kill);
@@ -110,7 +116,67 @@ impl<'a> Situation<'a> {
             &solution,
             is_news,
         );
-        Decision { to, held }
+        Decision {
+            to,
+            held,
+            is_undoing: false,
+        }
+    }
+
+    /// Values that worked need no evidence, and no change is too small. Only what would refuse them stands in the way.
+    fn undo(&self, change: &Change, options: &Options, policy: &Rules) -> Decision {
+        let (today, [from, to]) = (self.today(), [change.from, change.to].map(Size::from));
+        let changed = || {
+            Field::ALL
+                .into_iter()
+                .filter(|field| from[*field] != to[*field])
+        };
+        let mut bounds = rules::harm::undoing(change);
+        bounds.retain(|bound| changed().any(|field| field == bound.field));
+        if changed().any(|field| ![from[field], to[field]].contains(&today[field])) {
+            bounds.extend(changed().map(|field| {
+                Cause::Manifest.pin(
+                    field,
+                    "the manifest has changed again since the harmful change",
+                )
+            }));
+        }
+        let moves_a_target = self
+            .advice
+            .hpa
+            .iter()
+            .any(|own| own.recommended_percent != own.current_percent);
+        let stands = |bound: &&Bound| match bound.cause {
+            Cause::Autoscaler => bound.demand == Demand::Pin && moves_a_target,
+            cause => cause != Cause::Boot,
+        };
+        bounds.extend(self.bounds.iter().filter(stands).cloned());
+        bounds.extend(rules::admission::of(&policy.constraints, today));
+        bounds.extend(options.steps.bounds(self));
+        bounds.extend(
+            self.advice
+                .awaiting_quota
+                .iter()
+                .map(|field| Cause::Quota.no_raise(*field, AWAITING_QUOTA)),
+        );
+        bounds.extend(
+            self.removal_obstacle
+                .filter(|_| self.written.cpu_limit_cores.is_some())
+                .map(|reason| Cause::Manifest.demands(Field::CpuLimit, Demand::Required, reason)),
+        );
+        let solution = solve(today, &bounds);
+        let size = solution.size;
+        Decision {
+            to: Resources::from_fn(|field| {
+                if size == today {
+                    self.written[field]
+                } else {
+                    size[field].figure()
+                }
+            }),
+            held: explain::held_back(from, size, &solution, |bound| bound.cause != Cause::Harm),
+            is_undoing: changed().all(|field| size[field] == from[field]),
+        }
     }
 
     /// The solution as a manifest gives it: where advice is held back, a default is left to be the default.

@@ -5,9 +5,11 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::by_name::Names;
+use super::floor::FLOOR;
 use super::operators::operator;
 use super::slot::{Home, Slot, holds_todays_values};
 use crate::manifest::helm::{self, Helm, Mapping, Release, Rendered};
+use crate::manifest::kustomize::HELM_CHART;
 use crate::manifest::object::{Form, Object};
 use crate::manifest::path::Path;
 use crate::manifest::pod::Template;
@@ -41,6 +43,13 @@ pub struct Index {
     mappings: Vec<(Mapping, Option<usize>)>,
 }
 
+/// Which releases to render.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    AdvisedNamespaces,
+    EveryRelease,
+}
+
 impl Miss {
     pub fn new(reason: impl Into<String>) -> Self {
         Self {
@@ -65,7 +74,7 @@ impl Index {
     pub fn new(
         workspace: &mut Workspace,
         mut objects: Vec<Object>,
-        advised: &[Advice],
+        (advised, extent): (&[Advice], Extent),
         helm: &Helm,
         mappings: &[Mapping],
     ) -> Self {
@@ -76,8 +85,15 @@ impl Index {
             objects.splice(declared.., applications);
             releases = helm::releases(workspace, &mut objects, mappings);
         }
-        let (rendered, failures) =
-            helm::render_all(helm, workspace, &mut objects, &releases, advised, mappings);
+        let (rendered, failures) = helm::render_all(
+            helm,
+            workspace,
+            &mut objects,
+            &releases,
+            advised,
+            extent == Extent::EveryRelease,
+            mappings,
+        );
         let mut index = Self {
             names: Names::new(workspace, &objects, &releases, &failures),
             mappings: mappings
@@ -205,6 +221,30 @@ impl Index {
 
     pub(super) fn release_of(&self, object: usize) -> Option<&Release> {
         Some(&self.rendered[self.objects[object].release?].release)
+    }
+
+    /// A release's floors are on the object that declares it. Where there is none to edit, they are among its values.
+    pub(super) fn in_release(&self, workspace: &Workspace, release: &Release, slot: Slot) -> Slot {
+        let declared = &self.objects[release.object];
+        let is_object = !release.is_bare
+            && declared.kind != HELM_CHART
+            && workspace.files[declared.layers[0].place.file]
+                .origin
+                .is_none();
+        // Few charts' schemas forbid anything under `global`.
+        let key = Path::dotted("global").key(FLOOR);
+        let layer = release
+            .target(workspace, &self.objects, &key)
+            .ok()
+            .filter(|_| !is_object);
+        let floor = layer.map_or((release.object, slot.floor.1.clone()), |layer| {
+            release.layers[layer].holder(&key)
+        });
+        Slot {
+            declared: Some(release.object),
+            floor,
+            ..slot
+        }
     }
 
     fn is_bare(&self, object: usize) -> bool {
@@ -473,9 +513,12 @@ impl Index {
             ))
         };
         found
-            .map(|(block, home)| Slot {
-                declared: self.release_of(index).map(|release| release.object),
-                ..Slot::new(index, block, home)
+            .map(|(block, home)| {
+                let slot = Slot::new(index, block, home);
+                match self.release_of(index) {
+                    Some(release) => self.in_release(workspace, release, slot),
+                    None => slot,
+                }
             })
             .ok_or_else(absent)
     }

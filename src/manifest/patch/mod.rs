@@ -8,6 +8,7 @@ mod chart;
 mod decision;
 mod evidence;
 mod exemption;
+mod floor;
 mod locate;
 mod operators;
 mod outcome;
@@ -18,6 +19,7 @@ mod runtime;
 mod slot;
 pub mod standalone;
 pub mod steps;
+pub mod survey;
 mod two_phase;
 mod workload;
 
@@ -25,7 +27,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-pub use self::locate::Index;
+pub use self::locate::{Extent, Index};
 pub use self::outcome::{Outcome, Plan, Problem, Skipped};
 use self::slot::{Home, Slot};
 use self::steps::Steps;
@@ -46,6 +48,8 @@ use crate::model::settings::Settings;
 /// Set to `true` on a workload, or on its pod template, to keep `patch` away.
 pub const IGNORE_ANNOTATION: &str = "bootfit/ignore";
 
+pub const DEFAULT_THRESHOLD: f64 = 0.1;
+
 pub struct Options<'a> {
     /// Advice below this lowers nothing.
     pub min_confidence: Confidence,
@@ -60,12 +64,34 @@ pub struct Options<'a> {
     /// A container is left alone unless some value moves by this share.
     pub threshold: f64,
     pub two_phase: Option<Mode>,
+    /// Only undo the changes that did harm.
+    pub revert: bool,
     pub steps: Steps,
     /// They stay as they are, and still count against quotas.
     pub excluded: Vec<Exclusion>,
     /// The cluster's VerticalPodAutoscalers.
     pub live_autoscalers: Vec<Value>,
     pub settings: &'a Settings,
+}
+
+impl<'a> Options<'a> {
+    pub fn new(settings: &'a Settings) -> Self {
+        Self {
+            min_confidence: Confidence::Medium,
+            remove_cpu_limits: false,
+            policies_were_read: false,
+            feed_leaks: false,
+            keep_probes: false,
+            too_old: None,
+            threshold: DEFAULT_THRESHOLD,
+            two_phase: None,
+            revert: false,
+            steps: Steps::default(),
+            excluded: Vec::new(),
+            live_autoscalers: Vec::new(),
+            settings,
+        }
+    }
 }
 
 /// The files under the given paths that do not parse, templates aside.
@@ -160,6 +186,7 @@ fn is_patchable(advice: &Advice, options: &Options, plan: &mut Plan) -> bool {
         {
             return false;
         }
+        _ if options.revert && advice.harmful_change.is_none() => return false,
         _ if options.settings.of(advice).ignore => "it is opted out, by bootfit.toml",
         None => "there is no advice for it",
         Some(_) => return true,
@@ -262,7 +289,7 @@ pub fn plan<'a>(
     Plan { edits, ..plan }
 }
 
-fn unrendered(workspace: &Workspace, index: &Index) -> Vec<Problem> {
+pub fn unrendered(workspace: &Workspace, index: &Index) -> Vec<Problem> {
     let declared = index
         .releases
         .iter()

@@ -21,6 +21,14 @@ pub struct Targets {
     pub in_tree: Vec<Target>,
     /// Resources whose target a chart sets, out of sight.
     unseen: Vec<Resource>,
+    /// Those that a chart renders and no value changes.
+    fixed: Vec<Target>,
+}
+
+impl Targets {
+    pub fn all(&self) -> impl Iterator<Item = &Target> {
+        self.in_tree.iter().chain(&self.fixed)
+    }
 }
 
 impl Workload<'_> {
@@ -35,7 +43,8 @@ impl Workload<'_> {
             .partition(|target| can_change(tree, target.object, &target.path));
         let mut targets = Targets {
             in_tree,
-            unseen: fixed.into_iter().map(|target| target.resource).collect(),
+            unseen: fixed.iter().map(|target| target.resource).collect(),
+            fixed,
         };
         for (_, slot) in self
             .slots
@@ -112,6 +121,19 @@ impl Workload<'_> {
         template: Option<&Template>,
         pod_level: [Resources; 2],
     ) -> Option<f64> {
+        let undone = items.iter().filter_map(|item| {
+            item.situation
+                .advice
+                .harmful_change
+                .as_ref()
+                .filter(|_| item.decision.is_undoing)
+        });
+        if let Some(percent) = undone
+            .filter_map(|change| change.target_before(target.resource, target.container.as_deref()))
+            .next()
+        {
+            return Some(percent).filter(|percent| *percent != target.percent);
+        }
         let field = target.resource.request();
         // A target for the whole pod divides by the pod-level request, where there is one.
         if let (Some(old), Some(new), None) =

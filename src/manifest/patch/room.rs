@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::Options;
 use super::decision::{Decision, Rules, Situation};
 use crate::model::advice::{Advice, by_workload};
+use crate::model::bound::Bound;
 use crate::model::inventory::Status;
 use crate::model::policy::Policy;
 use crate::model::resources::Resources;
@@ -97,6 +98,40 @@ impl<'a> Room<'a> {
             quotas: policy.quotas.into_iter().map(|quota| quota.name).collect(),
             are_whole: options.policies_were_read && !policy.incomplete,
         }
+    }
+
+    /// What the quotas leave for one container, with the others as they are written.
+    pub fn ceilings(
+        &self,
+        siblings: &[&'a Advice],
+        situations: &[&Situation],
+        own: &Situation,
+        manifest: Option<PodShape>,
+        options: &Options,
+    ) -> Vec<Bound> {
+        let size = |advice: &Advice| {
+            situations
+                .iter()
+                .find(|other| other.advice.container == advice.container)
+                .map_or(advice.held(), |other| other.effective(other.written))
+        };
+        let (pod, quotas) = (
+            shape(siblings, size),
+            self.rules(siblings, manifest, options).quotas,
+        );
+        let ledgers = self
+            .ledgers
+            .iter()
+            .filter(|ledger| quotas.contains(&ledger.quota));
+        ledgers
+            .flat_map(|ledger| {
+                ledger.ceiling(
+                    self.accounts[&siblings[0].workload_key()],
+                    &pod,
+                    own.today()[ledger.field],
+                )
+            })
+            .collect()
     }
 
     /// Decides a workload's containers in turn, each within the room that the others have left.

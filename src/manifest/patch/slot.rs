@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::evidence::ROUNDING;
+use super::floor::FLOOR;
 use crate::manifest::path::Path;
 use crate::model::advice::Advice;
 use crate::model::json::read_resources;
@@ -41,6 +42,8 @@ pub struct Slot {
     pub declared: Option<usize>,
     /// Why it is refused, if the advice would change it.
     pub doubt: Option<String>,
+    /// The object and the place in it that hold its `bootfit/floor`.
+    pub floor: (usize, Path),
 }
 
 pub struct Written {
@@ -72,6 +75,7 @@ impl Slot {
             home,
             declared: None,
             doubt: None,
+            floor: (object, Path::dotted("metadata.annotations").key(FLOOR)),
         }
     }
 

@@ -1,22 +1,24 @@
 //! Patching one workload: its containers, its autoscaler and its boost change together or not at all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
 use super::boot::{self, Probe};
 use super::chart::Levelling::{KeepAllThatAreShared, KeepThose, ToTheLargest};
 use super::decision::{Decision, Rules, Situation};
+use super::floor::Floors;
 use super::room::Room;
 use super::slot::{Home, Slot, Written};
 use super::two_phase::{self, Boost, Mode};
 use super::{Options, Outcome, chart, evidence, pod_level, runtime};
 use crate::manifest::environment::{self, ConfigMaps};
 use crate::manifest::object::Obstacle;
-use crate::manifest::path::{Change, Path};
+use crate::manifest::path::{self, Change, Path};
 use crate::manifest::pod::Template;
 use crate::manifest::program::Program;
 use crate::manifest::transaction::Tree;
+use crate::model::json::word;
 
 use crate::model::advice::Advice;
 use crate::model::bound::{Cause, Demand};
@@ -44,7 +46,7 @@ pub struct Item<'a> {
     /// Why it must stay as it is, which is a refusal if the advice would change it.
     pub doubt: Option<String>,
     /// What the file says, which under a schedule is the startup size.
-    in_file: Resources,
+    pub in_file: Resources,
     schedule: Option<Schedule>,
     /// It has a schedule, or may get one.
     is_scheduled: bool,
@@ -59,16 +61,43 @@ pub struct Item<'a> {
 
 type Changes = BTreeMap<usize, Vec<Change>>;
 
+fn floors(tree: &Tree, slot: &Slot) -> anyhow::Result<Floors> {
+    let (object, path) = &slot.floor;
+    Floors::parse(word(path.of(&tree.object(*object).value(tree.workspace))))
+}
+
+fn floor_name(advice: &Advice, slot: &Slot) -> String {
+    if slot.declared.is_some() {
+        format!("{}/{}", advice.workload, advice.container)
+    } else {
+        advice.container.clone()
+    }
+}
+
+impl Item<'_> {
+    /// Where its heap options are, as far as that shows.
+    pub fn options_path(&self, object: &Value) -> Path {
+        let (container, mut found) = (self.slot.block.parent(), None);
+        path::walk(container.of(object), &mut |place, value| {
+            let is_option = [
+                "-Xmx",
+                "MaxHeapSize",
+                "MaxRAMPercentage",
+                "max-old-space-size",
+            ]
+            .iter()
+            .any(|option| word(value).contains(option));
+            found = found.take().or(is_option.then(|| place.clone()));
+            true
+        });
+        container.append(&found.unwrap_or_default())
+    }
+}
+
 impl<'a> Workload<'a> {
     pub fn patch(&'a self, tree: &mut Tree, room: &mut Room<'a>) -> Result<Vec<Outcome>, Obstacle> {
         let first = &self.slots[0].1;
-        let value = |(_, slot): &(&Advice, Slot)| {
-            (
-                slot.object,
-                tree.object(slot.object).value(tree.workspace).into_owned(),
-            )
-        };
-        let values: BTreeMap<usize, Value> = self.slots.iter().map(value).collect();
+        let values = self.values(tree);
         let template =
             Template::of(&values[&first.object]).filter(|_| first.home == Home::Template);
         let template = template.as_ref();
@@ -76,14 +105,8 @@ impl<'a> Workload<'a> {
         let targets = self.targets(tree, &values);
         let shape = template.and_then(|template| template.shape().ok());
         let mut pod_level = [shape.as_ref().map_or_default(|shape| shape.pod_level); 2];
-        let mut items = Vec::new();
-        for (advice, slot) in &self.slots {
-            let item = self.item(tree, advice, slot, &values[&slot.object], template);
-            let obstacle = |error| {
-                tree.object(slot.object)
-                    .obstacle(tree.workspace, &slot.block, format!("{error:#}"))
-            };
-            let item = items.push_mut(item.map_err(obstacle)?);
+        let mut items = self.items(tree, &values, template)?;
+        for item in &mut items {
             let bounds = self.autoscaler_bounds(&targets, &item.situation, pod_level[0]);
             item.situation.bounds.extend(bounds);
             self.fit_to_chart(tree, item);
@@ -103,6 +126,7 @@ impl<'a> Workload<'a> {
                 .or_default()
                 .extend(self.changes(item, editable, guaranteed, outcome));
         }
+        self.note_floors(tree, &items, &mut outcomes, &mut changes);
         let first_changed = outcomes
             .iter()
             .position(Outcome::changes_something)
@@ -162,6 +186,68 @@ impl<'a> Workload<'a> {
             outcome.location = tree.locate(item.slot.object, &item.slot.block);
         }
         Ok(outcomes)
+    }
+
+    /// The objects that hold its containers.
+    pub fn values(&self, tree: &Tree) -> BTreeMap<usize, Value> {
+        self.slots
+            .iter()
+            .map(|(_, slot)| {
+                (
+                    slot.object,
+                    tree.object(slot.object).value(tree.workspace).into_owned(),
+                )
+            })
+            .collect()
+    }
+
+    pub fn items(
+        &'a self,
+        tree: &Tree,
+        values: &BTreeMap<usize, Value>,
+        template: Option<&Template>,
+    ) -> Result<Vec<Item<'a>>, Obstacle> {
+        let item = |(advice, slot): &'a (&'a Advice, Slot)| {
+            let obstacle = |error| Obstacle {
+                location: tree.locate(slot.object, &slot.block),
+                reason: format!("{error:#}"),
+            };
+            self.item(tree, advice, slot, &values[&slot.object], template)
+                .map_err(obstacle)
+        };
+        self.slots.iter().map(item).collect()
+    }
+
+    fn note_floors(
+        &self,
+        tree: &Tree,
+        items: &[Item],
+        outcomes: &mut [Outcome],
+        changes: &mut Changes,
+    ) {
+        let mut learned: HashMap<&(usize, Path), Floors> = HashMap::new();
+        for (item, outcome) in items
+            .iter()
+            .zip(outcomes)
+            .filter(|(item, _)| item.doubt.is_none())
+        {
+            let (advice, home) = (item.situation.advice, &item.slot.floor);
+            let floors = learned
+                .entry(home)
+                .or_insert_with(|| floors(tree, item.slot).expect("its item has read them"));
+            if let Some(line) = floors.learn(
+                &floor_name(advice, item.slot),
+                advice,
+                item.situation.written,
+                item.decision.to,
+            ) {
+                changes
+                    .entry(home.0)
+                    .or_default()
+                    .push((home.1.clone(), Some(floors.to_string().into())));
+                outcome.also.push(line);
+            }
+        }
     }
 
     fn decide(&self, tree: &Tree, room: &mut Room<'a>, rules: &Rules, items: &mut [Item]) {
@@ -308,6 +394,7 @@ impl<'a> Workload<'a> {
             && !two_phase::restarts_on_resize(&around, Resource::Cpu);
         let is_scheduled = (schedule.is_some() || is_wanted)
             && object.release.is_none()
+            && advice.harmful_change.is_none()
             && template.is_some_and(|template| !template.is_bound_to_its_node());
         let has_startup_size = is_scheduled
             && advice
@@ -346,7 +433,9 @@ impl<'a> Workload<'a> {
             program,
             probe: Probe::of(&slot.home, &around),
             removal_obstacle,
-            bounds: deadlines.collect(),
+            bounds: deadlines
+                .chain(floors(tree, slot)?.bounds(&floor_name(advice, slot)))
+                .collect(),
         };
         if guaranteed && is_scheduled && schedule.is_some() && advice.startup_size().is_none() {
             situation.bounds.push(Cause::Manifest.pin(
