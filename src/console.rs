@@ -71,7 +71,11 @@ fn patterns(secret: &str) -> Vec<String> {
             letters.concat()
         )];
     }
-    let pieces = letters.chunks_exact(PIECE_LENGTH).map(<[String]>::concat);
+    let pieces = letters
+        .as_chunks::<PIECE_LENGTH>()
+        .0
+        .iter()
+        .map(|piece| piece.concat());
     pieces.chain([letters.concat()]).collect()
 }
 

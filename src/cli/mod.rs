@@ -78,7 +78,7 @@ enum Command {
         after_help = "Example:\n  bootfit patch sample-data/manifests --sample --min-confidence low"
     )]
     Patch(patch::Patch),
-    /// Hold a pull request's edits to resources, probes and replicas against the measurements
+    /// Hold a pull request's sizing edits against the measurements
     #[command(
         after_help = "Example:\n  bootfit review sample-data/manifests --base sample-data/manifests --sample"
     )]

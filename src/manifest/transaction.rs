@@ -99,8 +99,10 @@ impl<'a> Tree<'a> {
     /// The release whose values would have to make a change at `path`.
     pub fn release_behind(&self, index: usize, path: &Path) -> Option<&'a Rendered> {
         let object = &self.objects[index];
-        Some(&self.rendered[object.release?])
-            .filter(|_| object.is_written_whole(self.workspace, path))
+        let rendered = &self.rendered[object.release?];
+        object
+            .is_written_whole(self.workspace, path)
+            .then_some(rendered)
     }
 
     /// Where a value is written, which for a chart's output is in its release's values.

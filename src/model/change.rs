@@ -34,7 +34,7 @@ pub struct Change {
     pub in_force: bool,
     pub verdict: Verdict,
     pub reasons: Vec<String>,
-    /// The image changed too, so any harm may be that one's doing.
+    /// The image changed too, or the trouble is of a kind that these values do not cause.
     pub cause_is_open: bool,
     /// For `too-early`: when there will be enough evidence.
     pub ask_again: Option<f64>,

@@ -13,6 +13,8 @@ pub const SHORTEST_BOOT_SECONDS: f64 = 3.0;
 
 /// A boot with more than this multiple of the typical work was busy with something else too.
 const OUTLIER: f64 = 1.25;
+/// A boot of over so many seconds fades into steady state, and takes this multiple of the work that is seen.
+const LONG_BOOT: (f64, f64) = (150.0, 1.1);
 /// A probe allows this multiple of the boot.
 pub const PROBE_MARGIN: f64 = 1.25;
 
@@ -53,11 +55,14 @@ impl Measured {
     pub fn boot_work(&self) -> Option<f64> {
         let startup = self.startup.filter(|_| !self.one_phase)?;
         let typical = startup.seconds.and(startup.cpu_seconds)?;
-        Some(
-            startup
-                .most_cpu_seconds
-                .map_or(typical, |most| most.min(OUTLIER * typical)),
-        )
+        let least = if startup.seconds > Some(LONG_BOOT.0) {
+            LONG_BOOT.1
+        } else {
+            1.0
+        };
+        Some(startup.most_cpu_seconds.map_or(typical, |most| {
+            most.clamp(least * typical, OUTLIER * typical)
+        }))
     }
 
     /// How long a boot takes on a busy node, where it gets only its request.

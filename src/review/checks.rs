@@ -239,21 +239,26 @@ impl Edit<'_> {
 
     fn too_low(&self, field: Field) -> Option<Remark> {
         let [was, is] = [self.base, self.head].map(|said| Value::of(field, said.effective[field]));
-        let [earlier, floors] = [self.base, self.head].map(|said| self.floors(said, field));
-        let highest = |floors: &[(Value, String)]| {
-            floors.iter().map(|own| own.0).max().unwrap_or(Value::Unset)
-        };
-        // An edit elsewhere, as to a heap option, may raise what is needed.
-        let needs_more = floors.iter().find(|own| {
-            own.0 > is
-                && own.0.amount().is_some()
-                && !earlier
-                    .iter()
-                    .any(|other| other.0 >= own.0 && other.0.amount().is_some())
+        let floors = self.floors(self.head, field);
+        // A larger heap raises what is needed.
+        let [needed, needs] = [self.base, self.head].map(|said| {
+            let held = |bound: &Bound| match bound.demand {
+                Demand::Hold(value @ Value::At(_))
+                    if bound.field == field && bound.cause == Cause::Runtime =>
+                {
+                    Some((value, bound.reason.clone()))
+                }
+                _ => None,
+            };
+            said.bounds.iter().filter_map(held).max()
         });
+        let needs_more = needs
+            .as_ref()
+            .filter(|own| own.0 > is && needed.is_none_or(|earlier| own.0 > earlier.0));
         let broken = floors.iter().filter(|own| own.0 > is);
+        let highest = broken.clone().map(|own| own.0).max().unwrap_or(is);
         let (safe, reason, location) = match (
-            broken.rev().min_by_key(|own| own.0.amount().is_none()),
+            broken.max_by_key(|own| (own.0.amount().is_some(), own.0)),
             needs_more,
         ) {
             (_, Some((value, reason)))
@@ -262,9 +267,7 @@ impl Edit<'_> {
             {
                 (*value, reason, &self.head.at.options)
             }
-            (Some((_, reason)), _) if is < was => {
-                (highest(&floors).min(was), reason, self.at(field))
-            }
+            (Some((_, reason)), _) if is < was => (highest.min(was), reason, self.at(field)),
             _ => return self.unproven(field),
         };
         let reason = format!(

@@ -3,8 +3,9 @@
     simulate.py BOOTFIT CASES_FOLDER [COUNT] [SEED]
 
 Harm is not scripted: it follows from the limits and the load in the `World` of CASES_FOLDER/metrics.py. A change is
-harmful if a container is killed, or throttled in a fifth of its periods, because of the new values. Any other change
-with less than a twentieth throttled is harmless. Prints the counts as JSON.
+harmful if, because of the new values, a container is killed, is throttled in a fifth of its periods, or has its boot
+throttled to three times as long and a minute more. It is harmless with no such kill, under a twentieth throttled, and a
+boot under twice as long or 30 s more. Prints the counts as JSON.
 """
 
 import collections
@@ -111,7 +112,10 @@ def simulate(db, number):
         throttled.append(part / max(whole, 1))
     if is_killed[0]:
         return kind, None
-    return kind, True if is_killed[1] or throttled[1] >= 0.2 else False if throttled[1] < 0.05 else None
+    before, after = (app.boot_work / min(app.boot_cores, size.cpu_limit) for size in (app.size, new))
+    if is_killed[1] or throttled[1] >= 0.2 or after >= max(3 * before, before + 60):
+        return kind, True
+    return kind, False if throttled[1] < 0.05 and after < max(2 * before, before + 30) else None
 
 
 def main():

@@ -157,7 +157,7 @@ fn each_commands_help_has_an_example_that_runs() {
         .filter_map(|line| line.split_whitespace().next())
         .filter(|name| *name != "help")
         .collect();
-    assert_eq!(commands.len(), 12);
+    assert_eq!(commands.len(), 14);
     for name in commands {
         let example = bootfit(&format!("{name} --help"))
             .ok()
@@ -193,6 +193,8 @@ fn outputs_and_configuration_fit_their_schemas() {
         "report --window 20m",
         "audit sample-data",
         "backtest",
+        "verify",
+        "review sample-data --base sample-data",
     ] {
         save(
             "schema.json",

@@ -11,11 +11,11 @@ const NOW: &str = "500m 2 1Gi 2Gi";
 const PROBE: &str =
     "startupProbe: {tcpSocket: {port: 80}, periodSeconds: 10, failureThreshold: 12}";
 
-/// Its boot takes 30 CPU-seconds and 700Mi, and it then uses 200m and 400Mi.
+/// Its boot takes 30 CPU-seconds and 450Mi, and it then uses 200m and 400Mi.
 fn measured() -> Value {
     let phases = json!({
-        "replicas": 4, "least_memory_limit_bytes": 1400.0 * MI,
-        "startup": {"seconds": 20, "slowest_seconds": 22, "cpu_seconds": 30, "memory_peak_bytes": 700.0 * MI},
+        "replicas": 4, "least_memory_limit_bytes": 1800.0 * MI,
+        "startup": {"seconds": 20, "slowest_seconds": 22, "cpu_seconds": 30, "memory_peak_bytes": 450.0 * MI},
         "steady": {"cpu_p95_cores": 0.2, "cpu_peak_cores": 0.6, "memory_p95_bytes": 400.0 * MI, "memory_max_bytes": 420.0 * MI},
     });
     merged(
@@ -77,12 +77,12 @@ fn an_edit_to_resources_is_held_against_the_bounds() {
     };
     let change = judged(
         NOW,
-        "500m 2 512Mi 600Mi",
-        ["unsafe", "under the boot's peak of 700Mi", "memory: 600Mi"],
+        "500m 2 440Mi 440Mi",
+        ["unsafe", "under the boot's peak of 450Mi", "memory: 440Mi"],
     );
     assert_eq!(
         change["nearest_safe"],
-        json!(resources("500m 2 512Mi 1400Mi"))
+        json!(resources("500m 2 440Mi 1800Mi"))
     );
     judged(
         NOW,
@@ -112,7 +112,7 @@ fn an_edit_to_resources_is_held_against_the_bounds() {
         (&change["added_cpu_cores"], &change["added_monthly_cost"]),
         (&json!(12.0), &json!(276.91))
     );
-    judged(NOW, "300m - 512Mi 1500Mi", ["fine", "within", "cpu: 300m"]);
+    judged(NOW, "300m - 512Mi 1900Mi", ["fine", "within", "cpu: 300m"]);
     // Both are too low, and the edit makes nothing worse.
     judged(
         "50m 2 128Mi 256Mi",

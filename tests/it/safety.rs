@@ -330,10 +330,10 @@ fn a_guaranteed_pod_keeps_whole_cores_and_reserves_no_more_for_a_slow_boot() {
         )
         .advice()
     };
-    // 300 CPU-seconds miss even the longest budget, of 480 s.
+    // 300 CPU-seconds, and a tenth for so long a boot, miss even the longest budget, of 480 s.
     assert_eq!(
         [60.0, 600.0].map(|seconds| boot(seconds).outcome().cpu_limit_cores),
-        [Some(0.5), Some(0.625)]
+        [Some(0.5), Some(0.688)]
     );
 }
 

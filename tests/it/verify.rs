@@ -375,7 +375,8 @@ fn the_change_that_broke_a_real_cluster_is_named_and_undone_also_from_few_series
                 items(&result["changes"]).len(),
                 tree.path().join("page/charts").read_dir().unwrap().count()
             ),
-            (6, 6)
+            (6, 6),
+            "{result:#}"
         );
         assert_eq!(
             result["changes"][1]["after"]["probes_failed"].is_null(),
@@ -402,7 +403,7 @@ fn the_change_that_broke_a_real_cluster_is_named_and_undone_also_from_few_series
 #[ignore = "needs Prometheus, numpy and the cases"]
 fn simulated_harm_is_told_from_daily_swings_and_unrelated_crashes() {
     let line = format!(
-        "python3 tests/changes/simulate.py {BINARY} {} 120",
+        "python3 tests/changes/simulate.py {BINARY} {} 200",
         shared("cases").display()
     );
     let counts: Value = serde_json::from_str(&shell(repository(""), &line)).unwrap();
@@ -419,5 +420,23 @@ fn simulated_harm_is_told_from_daily_swings_and_unrelated_crashes() {
             && harmless >= 50.0
             && blamed <= 0.01 * harmless,
         "{counts}"
+    );
+}
+
+#[test]
+fn a_higher_request_is_not_blamed_for_oom_kills_and_does_not_hold_up_their_fix() {
+    let shard = changed(
+        [healthy(0.0, 2.0 * HOUR)]
+            .into_iter()
+            .chain(dying(2.0 * HOUR - 200.0, ExitReason::OomKilled)),
+        "1 - 1Gi 2Gi",
+        |_| {},
+    );
+    assert_verdict(shard.clone(), "worse", "the cause is open");
+    assert!(
+        advise_on(shard, &Default::default())[0]
+            .outcome()
+            .memory_limit_bytes
+            > resources(OLD).memory_limit_bytes
     );
 }

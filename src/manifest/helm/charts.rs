@@ -49,13 +49,15 @@ pub struct StandIn {
     pub scope: Keys,
 }
 
+type Fetched = OnceLock<Result<PathBuf, String>>;
+
 #[derive(Default)]
 pub struct Charts {
     given: Vec<Listed>,
     cache: Option<PathBuf>,
     may_pull: bool,
     /// Many releases use one chart, which is pulled or unpacked once.
-    done: Mutex<HashMap<String, Arc<OnceLock<Result<PathBuf, String>>>>>,
+    done: Mutex<HashMap<String, Arc<Fetched>>>,
 }
 
 pub fn manifest(folder: &Path) -> Value {

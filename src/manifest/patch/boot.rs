@@ -182,10 +182,8 @@ pub fn widened_probe(
     let (Probe::Seen(probe), true) = (&situation.probe, to < from) else {
         return None;
     };
-    let in_proportion = || {
-        Some((probe.budget() * from? / to?).ceil())
-            .filter(|_| has_unmeasured_boot(situation.advice))
-    };
+    let in_proportion =
+        || has_unmeasured_boot(situation.advice).then_some((probe.budget() * from? / to?).ceil());
     let needed = situation
         .advice
         .measured()

@@ -71,7 +71,6 @@ pub struct Places {
 }
 
 /// Every container that has advice and one place in the tree, then every other one in a pod template.
-
 pub fn survey(
     workspace: &mut Workspace,
     index: &mut Index,

@@ -126,14 +126,16 @@ impl<'a> History<'a> {
                 });
             }
         }
-        // While a rollout is stuck, the old revision still replaces its pods.
+        // While a rollout is stuck, the old revision still replaces its pods. And of two pods first seen together,
+        // either may be the newer.
         if let [.., first, back] = &steps[..]
             && first.from == back.to
             && stints.iter().any(|own| {
                 own.size == first.to
                     && own.is_last
                     && own.pod.is_active_at(window.end)
-                    && own.pod.active.end > back.time + YOUNG_SECONDS
+                    && (own.pod.active.end > back.time + YOUNG_SECONDS
+                        || own.span.start > back.time - 2.0 * SIMULTANEOUS)
             })
         {
             steps.pop();

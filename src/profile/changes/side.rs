@@ -50,7 +50,7 @@ pub struct Side<'a> {
     pub boots: Vec<&'a Start>,
     /// In steady state, in the hours that are compared.
     pub steady_seconds: f64,
-    /// Some pod's last lives under these values all died young.
+    /// When it ended, some pod's last lives had all died young.
     pub ended_looping: bool,
     /// Some pod that is still there is neither up nor given up on.
     pub is_booting: bool,
@@ -137,7 +137,11 @@ impl<'a> Side<'a> {
         let mut side = Self::default();
         for stint in stints {
             side.add_lives(evidence, stint);
-            side.add_pod(evidence, stint);
+            side.add_pod(
+                evidence,
+                stint,
+                stint.span.end >= span.end - PATIENCE_SECONDS,
+            );
         }
         for events in [&mut side.kills, &mut side.exits, &mut side.evictions] {
             events.sort_by(|a, b| a.time.total_cmp(&b.time));
@@ -212,7 +216,8 @@ impl<'a> Side<'a> {
         }
     }
 
-    fn add_pod(&mut self, evidence: &Evidence, stint: &Stint) {
+    /// `is_final` says that it was there when this side ended.
+    fn add_pod(&mut self, evidence: &Evidence, stint: &Stint, is_final: bool) {
         let (pod, one_phase, age) = (stint.pod, evidence.subject.one_phase, stint.span.seconds());
         let is_there = stint.is_last && pod.is_active_at(evidence.end);
         if !pod.scheduled {
@@ -270,13 +275,14 @@ impl<'a> Side<'a> {
         self.period.pods_that_did_not_come_up +=
             usize::from(failed_boots >= FAILED_BOOTS || (is_given_up && !came_up));
         self.is_booting |= is_there && !came_up && !is_given_up;
-        self.ended_looping |= lives
-            .iter()
-            .rev()
-            .skip_while(|life| life.exit.is_none() && !is_up(life))
-            .take_while(died_young)
-            .count()
-            >= 2;
+        self.ended_looping |= is_final
+            && lives
+                .iter()
+                .rev()
+                .skip_while(|life| life.exit.is_none() && !is_up(life))
+                .take_while(died_young)
+                .count()
+                >= 2;
     }
 
     fn add_usage(&mut self, evidence: &Evidence, stints: &[&Stint], hours: &[Window]) {

@@ -93,7 +93,7 @@ pub fn judge(
             readable_duration(after.period.seconds)
         ));
     }
-    let cause_is_open = case.image_changed_too();
+    let mut cause_is_open = case.image_changed_too();
     if let (true, Some(image)) = (
         cause_is_open,
         after.images.difference(&before.images).next(),
@@ -101,6 +101,14 @@ pub fn judge(
         reasons.push(format!(
             "the image changed too, to {image}, so the cause is open"
         ));
+    }
+    if gravest == Some(Worse)
+        && !case.could_cause_deaths()
+        && after.period.pods_never_scheduled == 0
+        && case.replicas().is_none()
+    {
+        reasons.push("these values are not known to cause that, so the cause is open".to_owned());
+        cause_is_open = true;
     }
     if after.period.oom_kills.is_none() {
         reasons.push(
@@ -135,6 +143,15 @@ fn exposure(side: &Side, oldest: f64) -> f64 {
 impl Case<'_> {
     fn lowers(&self, field: Field) -> bool {
         is_lowered(field, self.step.from, self.step.to)
+    }
+
+    /// A higher request harms no pod that has a node, and a CPU request brings no OOM kill.
+    fn could_cause_deaths(&self) -> bool {
+        let moves_a_limit = [CpuLimit, MemoryLimit]
+            .into_iter()
+            .any(|field| self.step.from[field] != self.step.to[field]);
+        let are_kills = self.after.kills.len() > self.after.exits.len();
+        moves_a_limit || self.lowers(MemoryRequest) || (self.lowers(CpuRequest) && !are_kills)
     }
 
     /// An image that ran with the old values too is cleared, and so is one that came after the first trouble.
@@ -198,12 +215,19 @@ impl Case<'_> {
             count(self.after.period.pods, "new pod")
         );
         Some(match failed[1] {
-            0 if self.failed_before() && !self.after.ended_looping && !self.after.is_booting => {
+            0 if self.before.ended_looping
+                && !self.after.ended_looping
+                && !self.after.is_booting =>
+            {
                 (Better, "it comes up, and did not before".to_owned())
             }
             0 => return None,
             _ if self.before.ended_looping => (NotFixed, format!("{what}, as before")),
-            _ if self.is_epidemic(failed) => (Worse, what),
+            _ if self.is_epidemic(failed)
+                && (self.could_cause_deaths() || self.after.ended_looping) =>
+            {
+                (Worse, what)
+            }
             _ if failed[0] > 0 => (NotFixed, format!("{what}, as {} did not before", failed[0])),
             _ => (Fine, format!("{what}, which may be chance")),
         })

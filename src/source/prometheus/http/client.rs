@@ -143,7 +143,7 @@ impl Client {
         let found: Vec<BTreeSet<String>> = try_join_all(
             slices
                 .flat_map(|slice| read.during(slice).by_name())
-                .map(|read| one(read)),
+                .map(&one),
         )
         .await?;
         Ok(found.into_iter().flatten().collect())

@@ -52,7 +52,7 @@ impl Labels {
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         let mut start = 0;
-        self.ends.chunks_exact(2).map(move |ends| {
+        self.ends.as_chunks::<2>().0.iter().map(move |ends| {
             let pair = (&self.text[start..ends[0]], &self.text[ends[0]..ends[1]]);
             start = ends[1];
             pair
