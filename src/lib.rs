@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod backtest;
+pub mod capacity;
 pub mod cli;
 pub mod console;
 pub mod controller;

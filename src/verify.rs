@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::model::advice::{SCHEMA, workload_path};
 use crate::model::change::{Change, Verdict};
 use crate::model::profile::{ContainerKey, NamespaceProfile};
-use crate::model::resources::whole;
+use crate::model::resources::{Field, whole};
 use crate::model::stats::rounded;
 use crate::model::time::Window;
 
@@ -36,11 +36,31 @@ pub struct Verified {
 impl Verified {
     fn new(key: ContainerKey, change: &Change) -> Self {
         let (before, after) = (&change.before, &change.after);
-        let freed = |before: Option<f64>, after: Option<f64>| Some(rounded(before? - after?, 3));
+        // Over a rollout the mean number of pods wavers, which frees nothing.
+        let has_same_pods = before
+            .replicas
+            .zip(after.replicas)
+            .is_some_and(|(old, new)| (old - new).abs() < 0.5);
+        let freed = |field: Field, before: Option<f64>, after: Option<f64>| {
+            let is_same = has_same_pods && change.from[field] == change.to[field];
+            Some(if is_same {
+                0.0
+            } else {
+                rounded(before? - after?, 3)
+            })
+        };
         Self {
             key,
-            freed_cpu_cores: freed(before.cpu_requested_cores, after.cpu_requested_cores),
-            freed_memory_bytes: freed(before.memory_requested_bytes, after.memory_requested_bytes),
+            freed_cpu_cores: freed(
+                Field::CpuRequest,
+                before.cpu_requested_cores,
+                after.cpu_requested_cores,
+            ),
+            freed_memory_bytes: freed(
+                Field::MemoryRequest,
+                before.memory_requested_bytes,
+                after.memory_requested_bytes,
+            ),
             change: change.clone(),
         }
     }

@@ -12,7 +12,6 @@ use crate::manifest::helm::Mapping;
 use crate::model::advice::Confidence;
 use crate::model::exclusion::Exclusion;
 use crate::model::finding::Severity;
-use crate::model::prices::Prices;
 use crate::model::settings::{Settings, Sizing, some_duration};
 use crate::report::Format;
 use crate::source::prometheus::Protocol;
@@ -56,7 +55,7 @@ pub struct Config {
     overrides: BTreeMap<String, Sizing>,
     pub patch: PatchConfig,
     pub helm: Vec<Mapping>,
-    pub prices: Prices,
+    pub capacity: crate::capacity::Options,
     pub report: crate::weekly::Options,
     /// It lay in the working directory, and nobody named it.
     #[serde(skip)]
@@ -157,10 +156,15 @@ impl Config {
             return Err(": report.thresholds must rise from at_risk_below through loose_above to over_requested_above"
                 .to_owned());
         }
-        if ![config.prices.core_hour, config.prices.gib_hour]
+        let by_resource = config
+            .report
+            .prices
             .iter()
-            .all(|price| (0.0..1e9).contains(price))
-        {
+            .flat_map(|own| [&own.core_hour, &own.gib_hour]);
+        let prices = by_resource
+            .chain(&config.capacity.node_hour)
+            .chain(config.capacity.pool_node_hour.values());
+        if prices.into_iter().any(|price| !(0.0..1e9).contains(price)) {
             return Err(": prices must be numbers of zero or more".to_owned());
         }
         for list in &config.namespaces {

@@ -5,6 +5,7 @@ mod analyze;
 mod audit;
 mod backtest;
 mod base;
+mod capacity;
 mod config;
 mod connection;
 mod controller;
@@ -86,6 +87,9 @@ enum Command {
     /// Judge each change of requests or limits by what happened after it
     #[command(after_help = "Example:\n  bootfit verify --sample")]
     Verify(verify::Verify),
+    /// Count the nodes that the advice frees, and check that the rest can take a lost node's boots
+    #[command(after_help = "Example:\n  bootfit capacity --sample --out capacity")]
+    Capacity(capacity::Capacity),
     /// Compare each namespace's requests with its usage, this window against the one before
     #[command(after_help = "Example:\n  bootfit report --sample -o markdown")]
     Report(report::Report),
@@ -285,6 +289,7 @@ fn run(
         Command::Doctor(command) => command.run(context),
         Command::Patch(command) => command.run(context),
         Command::Verify(command) => command.run(context),
+        Command::Capacity(command) => command.run(context),
         Command::Report(command) => command.run(context),
         Command::Audit(command) => command.run(context),
         Command::Backtest(command) => command.run(context),

@@ -115,7 +115,7 @@ impl Review {
             [&before.said, &after.said],
             containers,
             &settings,
-            &context.config.prices,
+            context.config.report.prices.as_ref(),
         );
         let is_edited = |problem: &patch::Problem| {
             std::fs::read(base.of(problem.location.file.as_ref())).ok()

@@ -9,6 +9,7 @@ use super::{Context, Outcome, pipeline};
 use crate::files::{self, Staged};
 use crate::model::finding::count;
 use crate::model::time::DAY;
+use crate::source::Source;
 use crate::source::snapshot::{self, Writer};
 
 #[derive(Args)]
@@ -31,7 +32,9 @@ impl Snapshot {
             "{} exists and is no snapshot that this bootfit reads: give another name, or remove it first",
             self.file.display()
         );
-        let mut source = self.source.open(context, self.source.selection(context))?;
+        let selection = self.source.selection(context);
+        let is_whole = selection.namespaces.is_empty() && selection.excluded.is_empty();
+        let mut source = self.source.open(context, selection)?;
         let window = source.window();
         // Where `backtest` and `report` will cut it: in half, and at whole weeks from the end.
         let weeks = (1..=(window.seconds() / (7.0 * DAY)) as u32)
@@ -46,6 +49,12 @@ impl Snapshot {
                 ..source.survey()
             },
         );
+        match source.nodes() {
+            Ok(nodes) if is_whole => writer.add_nodes(nodes),
+            // A snapshot of a snapshot lacks what that one lacks.
+            Err(error) if !matches!(source, Source::Snapshot(_)) => return Err(error),
+            _ => {}
+        }
         let mut workloads = 0;
         pipeline::each_shard(&mut source, &cuts, |shard| {
             workloads += shard.workloads.len();

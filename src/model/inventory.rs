@@ -58,6 +58,11 @@ pub struct Workload {
     /// Its rollout has passed its progress deadline.
     #[serde(default)]
     pub stuck: bool,
+    /// An autoscaler of any metric sets its replicas.
+    #[serde(default)]
+    pub is_scaled: bool,
+    /// The pods that its PodDisruptionBudget lets go at once, when all are healthy.
+    pub disruptions_allowed: Option<u32>,
     pub pods: Vec<Pod>,
 }
 
@@ -191,6 +196,26 @@ impl Workload {
         self.pods.iter().max_by_key(|pod| pod.rank(end))
     }
 
+    /// The most pods of one revision that were there together. A pod that is going and its successor count once.
+    pub fn peak_pods(&self) -> u32 {
+        let lasting = self
+            .pods
+            .iter()
+            .filter(|pod| pod.active.seconds() > Pod::GRACE_SECONDS);
+        let mut events = Vec::from_iter(lasting.flat_map(|pod| {
+            [
+                (&pod.revision, pod.active.start, 1),
+                (&pod.revision, pod.active.end - Pod::GRACE_SECONDS, -1),
+            ]
+        }));
+        events.sort_by(|a, b| a.0.cmp(b.0).then(a.1.total_cmp(&b.1)));
+        let counts = events.iter().scan(0, |count: &mut i32, event| {
+            *count += event.2;
+            Some(*count)
+        });
+        counts.max().unwrap_or(0) as u32
+    }
+
     /// Forgets what happened outside `window`, as if it had been read alone.
     pub fn within(&self, window: Window) -> Option<Self> {
         let pods: Vec<Pod> = self
@@ -208,6 +233,8 @@ impl Workload {
                 status => status,
             },
             max_surge: self.max_surge,
+            is_scaled: self.is_scaled,
+            disruptions_allowed: self.disruptions_allowed,
             hpa_targets: as_of(&self.earlier_targets, window.end)
                 .unwrap_or(&self.hpa_targets)
                 .clone(),

@@ -10,6 +10,7 @@ pub mod inventory;
 pub mod json;
 pub mod kind;
 pub mod measured;
+pub mod node;
 pub mod policy;
 pub mod prices;
 pub mod profile;

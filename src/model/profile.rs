@@ -58,7 +58,12 @@ pub struct WorkloadProfile {
     pub status: Status,
     /// Pods at the end of the window.
     pub replicas: u32,
+    /// The node of each of those.
+    pub pod_nodes: Vec<Option<String>>,
+    /// The most that its autoscaler ran; zero without one.
+    pub peak_replicas: u32,
     pub max_surge: u32,
+    pub disruptions_allowed: Option<u32>,
     pub hpa_targets: Vec<HpaTarget>,
     /// Its rollout has passed its progress deadline.
     pub stuck: bool,

@@ -124,6 +124,13 @@ fn workload_profile(workload: &Workload, containers: Vec<Profile>, end: f64) -> 
         owner: workload.owner.clone(),
         status: workload.status,
         replicas,
+        pod_nodes: running().map(|pod| pod.node.clone()).collect(),
+        peak_replicas: if workload.is_scaled {
+            workload.peak_pods()
+        } else {
+            0
+        },
+        disruptions_allowed: workload.disruptions_allowed,
         max_surge: workload.max_surge.unwrap_or(default_surge),
         hpa_targets: workload.hpa_targets.clone(),
         stuck: workload.stuck,

@@ -118,7 +118,7 @@ const SIGNALS: [(&[&str], &str, &str); 24] = [
     ),
     (
         &["kube_node_status_allocatable"],
-        "A request can be raised past what any node has.",
+        "A request can be raised past what any node has, and capacity cannot run.",
         STATE,
     ),
     (

@@ -3,6 +3,7 @@
 pub mod advice;
 pub mod audit;
 pub mod backtest;
+pub mod capacity;
 pub mod chart;
 pub mod doctor;
 pub mod document;

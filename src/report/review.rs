@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::document::{Document, at_most, fitting_a_pull_request};
 use super::{Output, Records};
+use crate::manifest::workspace::repository;
 use crate::model::finding::{count, word};
 use crate::model::resources::Resource;
 use crate::review::{Review, Reviewed, Verdict};
@@ -37,6 +38,18 @@ fn signed(value: f64, show: impl Fn(f64) -> String) -> Option<String> {
     })
 }
 
+/// Code scanning knows a file by its path from the top of the repository.
+fn from_the_repository(file: &str) -> Option<String> {
+    let whole = std::fs::canonicalize(file).ok()?;
+    Some(
+        whole
+            .strip_prefix(repository(&whole)?)
+            .ok()?
+            .display()
+            .to_string(),
+    )
+}
+
 impl Review {
     fn effect<'a>(&self, changes: impl IntoIterator<Item = &'a Reviewed>) -> Vec<String> {
         let [mut cores, mut bytes, mut cost] = [0.0; 3];
@@ -44,7 +57,7 @@ impl Review {
             (cores, bytes, cost) = (
                 cores + own.added_cpu_cores,
                 bytes + own.added_memory_bytes.unwrap_or(0.0),
-                cost + own.added_monthly_cost,
+                cost + own.added_monthly_cost.unwrap_or(0.0),
             );
         }
         let parts = [
@@ -53,7 +66,10 @@ impl Review {
             }),
             signed(bytes, |bytes| Resource::Memory.readable_total(bytes)),
             signed(cost, |cost| {
-                format!("{cost:.2} {} a month", self.prices.currency)
+                format!(
+                    "{cost:.2} {} a month",
+                    self.currency.as_deref().unwrap_or_default()
+                )
             }),
         ];
         parts.into_iter().flatten().collect()
@@ -122,7 +138,8 @@ impl Review {
     pub fn sarif(&self) -> Value {
         let result = |own: &Reviewed| {
             let (verdict, level, _) = RULES.iter().find(|rule| rule.0 == own.verdict)?;
-            let parts = own.location.file.split('/').map(|part| {
+            let file = from_the_repository(&own.location.file).unwrap_or(own.location.file.clone());
+            let parts = file.split('/').map(|part| {
                 url::form_urlencoded::byte_serialize(part.as_bytes())
                     .collect::<String>()
                     .replace('+', "%20")

@@ -20,6 +20,8 @@ use crate::sizing::{hpa, stored};
 const WASTE: (f64, [f64; 2]) = (2.0, [0.25, 512.0 * MI]);
 /// An autoscaler that scales at less than this share of today's load runs many more pods.
 const EAGER: f64 = 2.0 / 3.0;
+/// Code, stacks and the collector need the rest of the limit.
+const LARGEST_HEAP_SHARE: f64 = 0.85;
 
 pub struct Edit<'a> {
     pub base: &'a Said,
@@ -76,6 +78,23 @@ fn heap(said: &Said) -> Option<f64> {
     bytes.or(share
         .zip(said.effective.memory_limit_bytes)
         .map(|(share, limit)| share * limit))
+}
+
+/// Those of its annotation.
+fn kept_floors(said: &Said) -> impl Iterator<Item = &Bound> {
+    said.bounds
+        .iter()
+        .filter(|bound| bound.cause == Cause::Harm)
+}
+
+fn lifted_floor<'a>(base: &'a Said, head: &Said) -> Option<&'a Bound> {
+    let value = |bound: &Bound| match bound.demand {
+        Demand::Floor(value) | Demand::Hold(value) => Some(value),
+        _ => None,
+    };
+    kept_floors(base).find(|old| {
+        !kept_floors(head).any(|new| new.field == old.field && value(new) >= value(old))
+    })
 }
 
 fn earlier_target<'a>(base: &'a Said, target: &Scaling) -> Option<&'a Scaling> {
@@ -142,6 +161,12 @@ pub fn edits(base: Option<&Said>, head: &Said) -> Vec<(String, Location)> {
             &target.location,
         );
     }
+    edits.extend(lifted_floor(base, head).map(|floor| {
+        (
+            format!("floor of the {} lifted", floor.field.title()),
+            head.at.fields[floor.field as usize].clone(),
+        )
+    }));
     edits
 }
 
@@ -158,7 +183,9 @@ impl Edit<'_> {
         remarks.extend(
             [
                 self.probe(),
+                self.lifted_floor(),
                 self.smaller_heap(),
+                self.larger_share(),
                 self.fewer_replicas(),
                 self.admission(),
             ]
@@ -183,7 +210,7 @@ impl Edit<'_> {
     }
 
     /// The bounds that rest on a measurement or on a manifest, and not on the lack of one.
-    fn floors(&self, said: &Said, field: Field) -> Vec<(Value, String)> {
+    fn floors(&self, field: Field) -> Vec<(Value, String)> {
         let (advice, measured) = (self.advice, self.advice.measured());
         let stored = stored::bounds(advice, advice.outcome(), false, self.sizing);
         let floor = |bound: &Bound| match (bound.cause, bound.demand) {
@@ -201,7 +228,8 @@ impl Edit<'_> {
         };
         let bounds = stored
             .iter()
-            .chain(&said.bounds)
+            .chain(&self.head.bounds)
+            .chain(kept_floors(self.base))
             .filter(|bound| bound.field == field);
         let mut floors =
             Vec::from_iter(bounds.filter_map(|bound| Some((floor(bound)?, bound.reason.clone()))));
@@ -219,7 +247,7 @@ impl Edit<'_> {
             Field::CpuLimit => cpu_limit::for_steady_state(&measured).map(|(cores, _)| (cores / 2.0, format!("it would be throttled under its steady peak of {}", field.readable(Some(cores / 2.0))))),
             Field::MemoryLimit => advice.least_memory_limit_bytes.zip(peak).map(|(least, peak)| {
                 let whose = if is_boots { "the boot's" } else { "the steady" };
-                let how = if said.effective[field].is_some_and(|limit| limit < peak) { "is under" } else { "leaves too little room above" };
+                let how = if self.head.effective[field].is_some_and(|limit| limit < peak) { "is under" } else { "leaves too little room above" };
                 (least, format!("that {how} {whose} peak of {}", readable_memory(peak)))
             }),
         };
@@ -239,7 +267,7 @@ impl Edit<'_> {
 
     fn too_low(&self, field: Field) -> Option<Remark> {
         let [was, is] = [self.base, self.head].map(|said| Value::of(field, said.effective[field]));
-        let floors = self.floors(self.head, field);
+        let floors = self.floors(field);
         // A larger heap raises what is needed.
         let [needed, needs] = [self.base, self.head].map(|said| {
             let held = |bound: &Bound| match bound.demand {
@@ -350,7 +378,7 @@ impl Edit<'_> {
             .two_phase
             .and_then(|size| size.at_boot(advice.outcome(), false)[field]);
         let floor = self
-            .floors(self.head, field)
+            .floors(field)
             .into_iter()
             .filter_map(|own| own.0.figure());
         let needed = floor
@@ -437,6 +465,27 @@ impl Edit<'_> {
             &self.head.at.options,
             format!("a heap of {} {reason}", readable_memory(is)),
         ))
+    }
+
+    fn larger_share(&self) -> Option<Remark> {
+        let [was, is] = [self.base, self.head].map(|said| heap_options(said).1);
+        let share = is.filter(|share| *share > LARGEST_HEAP_SHARE && is > was)?;
+        let reason = format!(
+            "a heap of {:.0}% of the limit leaves the JVM too little beside it; {:.0}% is the most that is safe",
+            100.0 * share,
+            100.0 * LARGEST_HEAP_SHARE
+        );
+        Some(remark(Unsafe, &self.head.at.options, reason))
+    }
+
+    fn lifted_floor(&self) -> Option<Remark> {
+        let floor = lifted_floor(self.base, self.head)?;
+        let reason = format!(
+            "the {} may come down again to what once did harm: today {}",
+            floor.field.title(),
+            floor.reason
+        );
+        Some(remark(Unknown, self.at(floor.field), reason))
     }
 
     fn fewer_replicas(&self) -> Option<Remark> {

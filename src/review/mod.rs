@@ -14,7 +14,7 @@ use crate::manifest::workspace::Location;
 use crate::model::advice::{Advice, SCHEMA, workload_path};
 use crate::model::prices::Prices;
 use crate::model::profile::ContainerKey;
-use crate::model::resources::{Resource, Resources, whole};
+use crate::model::resources::{Field, Resource, Resources, whole};
 use crate::model::settings::Settings;
 use crate::model::stats::rounded;
 use crate::model::time::Window;
@@ -34,7 +34,8 @@ pub enum Verdict {
 pub struct Review {
     pub schema: u32,
     pub window: Option<Window>,
-    pub prices: Prices,
+    /// `null` unless prices are configured.
+    pub currency: Option<String>,
     /// Worst first.
     pub changes: Vec<Reviewed>,
     /// Files that could not be read and releases that could not be rendered, whose edits may have been missed.
@@ -61,7 +62,7 @@ pub struct Reviewed {
     pub added_cpu_cores: f64,
     #[serde(serialize_with = "whole")]
     pub added_memory_bytes: Option<f64>,
-    pub added_monthly_cost: f64,
+    pub added_monthly_cost: Option<f64>,
 }
 
 impl Reviewed {
@@ -87,8 +88,24 @@ impl Reviewed {
         head: &Said,
         advice: Option<&Advice>,
         settings: &Settings,
-        prices: &Prices,
+        prices: Option<&Prices>,
     ) -> Option<Self> {
+        // Where a file is new and its workload runs already, the pods say what was there before.
+        let running = advice.filter(|_| base.is_none()).map(|advice| Said {
+            written: advice.current,
+            effective: advice.current,
+            ..head.clone()
+        });
+        let base = base.or(running.as_ref());
+        let mut head = head.clone();
+        // A value that is deleted gives way to a default, and not to what the pods have today.
+        for field in Field::ALL
+            .into_iter()
+            .filter(|field| base.is_some_and(|base| base.written[*field].is_some()))
+        {
+            head.effective[field] = head.written[field].or(head.defaulted[field]);
+        }
+        let head = &head;
         let edits = checks::edits(base, head);
         let (_, first) = edits.first()?;
         let mut remarks = match base.zip(advice) {
@@ -141,7 +158,7 @@ impl Reviewed {
             nearest_safe: Some(safe).filter(|safe| *safe != head.written),
             added_cpu_cores: rounded(cores, 3),
             added_memory_bytes: Some(bytes),
-            added_monthly_cost: rounded(prices.monthly(cores, bytes), 2),
+            added_monthly_cost: prices.map(|own| rounded(own.monthly(cores, bytes), 2)),
         })
     }
 }
@@ -151,7 +168,7 @@ impl Review {
         [base, head]: [&[Said]; 2],
         advised: &[Advice],
         settings: &Settings,
-        prices: &Prices,
+        prices: Option<&Prices>,
     ) -> Self {
         let advice_of: HashMap<ContainerKey, &Advice> = advised
             .iter()
@@ -179,7 +196,7 @@ impl Review {
         Self {
             schema: SCHEMA,
             window: None,
-            prices: prices.clone(),
+            currency: prices.map(|own| own.currency.clone()),
             changes,
             problems: Vec::new(),
         }

@@ -42,7 +42,7 @@ impl<'a> Draft<'a> {
         let mut bounds = Vec::new();
         if let Some(change) = rules::harm::to_undo(profile).filter(|_| !facts.sizing.ignore) {
             bounds = [
-                rules::harm::undoing(change),
+                rules::harm::undoing(&change),
                 rules::admission::bounds(&facts),
             ]
             .concat();

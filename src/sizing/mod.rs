@@ -123,7 +123,7 @@ fn advice(pod: &PodDraft, draft: &Draft, rejection: Option<Finding>) -> Advice {
         jvm: profile.jvm,
         releases: profile.releases.clone(),
         basis: profile.basis,
-        harmful_change: rules::harm::to_undo(profile).cloned(),
+        harmful_change: rules::harm::to_undo(profile),
     }
 }
 

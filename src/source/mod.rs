@@ -12,6 +12,7 @@ use anyhow::{Result, bail};
 use self::prometheus::Prometheus;
 use self::snapshot::Snapshot;
 use crate::model::exclusion::Exclusion;
+use crate::model::node::Node;
 use crate::model::shard::Shard;
 use crate::model::survey::Survey;
 use crate::model::time::Window;
@@ -33,6 +34,14 @@ impl Source {
         match self {
             Self::Prometheus(server) => server.survey(),
             Self::Snapshot(snapshot) => snapshot.survey(),
+        }
+    }
+
+    /// The nodes that all its pods run on.
+    pub fn nodes(&self) -> Result<Vec<Node>> {
+        match self {
+            Self::Prometheus(server) => server.nodes(),
+            Self::Snapshot(snapshot) => snapshot.nodes(),
         }
     }
 

@@ -12,6 +12,7 @@ use zip::{ZipArchive, ZipWriter};
 
 use super::Selection;
 use crate::model::inventory::Namespace;
+use crate::model::node::Node;
 use crate::model::shard::{Rows, Shard};
 use crate::model::survey::Survey;
 use crate::model::time::Window;
@@ -26,6 +27,8 @@ struct Manifest {
     bootfit_snapshot: u32,
     survey: Survey,
     shards: Vec<Namespace>,
+    /// `None` unless it holds every pod of its clusters.
+    nodes: Option<Vec<Node>>,
 }
 
 trait Seekable: Read + Seek {}
@@ -85,6 +88,15 @@ impl Snapshot {
             server: self.name.clone(),
             ..self.manifest.survey.clone()
         }
+    }
+
+    pub fn nodes(&self) -> Result<Vec<Node>> {
+        let nodes = self.manifest.nodes.as_ref().with_context(|| format!("{} has no nodes, since it is of format 1 or leaves pods out: make one without --namespace and --exclude", self.name))?;
+        Ok(nodes
+            .iter()
+            .filter(|node| self.selection.has_cluster(node.cluster.as_deref()))
+            .cloned()
+            .collect())
     }
 
     pub fn select(mut self, selection: Selection, window: Window) -> Result<Self> {
@@ -192,6 +204,7 @@ impl<W: Write + Seek> Writer<W> {
                 bootfit_snapshot: VERSION,
                 survey,
                 shards: Vec::new(),
+                nodes: None,
             },
         }
     }
@@ -209,6 +222,11 @@ impl<W: Write + Seek> Writer<W> {
         self.put(&format!("{index}/rows.parquet"), &parquet)?;
         self.manifest.shards.push(shard.namespace);
         Ok(())
+    }
+
+    /// For a snapshot of whole clusters.
+    pub fn add_nodes(&mut self, nodes: Vec<Node>) {
+        self.manifest.nodes = Some(nodes);
     }
 
     pub fn finish(mut self) -> Result<W> {

@@ -3,13 +3,13 @@
 mod verdict;
 
 use crate::model::kind::WorkloadKind;
+use crate::model::prices::Prices;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::verdict::{Thresholds, Verdict};
 use crate::model::advice::{Advice, SCHEMA, by_workload, pod_charge};
 use crate::model::profile::{NamespaceProfile, Phase, Profile};
-use crate::model::quantity::GI;
 use crate::model::resources::{Field, Resource, Resources};
 use crate::model::stats::{self, rounded};
 use crate::model::time::Window;
@@ -17,7 +17,6 @@ use crate::model::usage::Usage;
 use crate::sizing::rank::worth;
 
 const LIST_LENGTH: usize = 10;
-const HOURS_A_MONTH: f64 = 730.0;
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -25,14 +24,6 @@ const HOURS_A_MONTH: f64 = 730.0;
 pub struct Options {
     pub thresholds: Thresholds,
     pub prices: Option<Prices>,
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Prices {
-    pub core_hour: f64,
-    pub gib_hour: f64,
-    pub currency: String,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -273,12 +264,10 @@ fn pick(containers: &[&Advice], options: &Options) -> Pick {
         oom_kills: containers.iter().map(|advice| advice.kills.len()).sum(),
         freed_cpu_cores: cores,
         freed_memory_bytes: bytes,
-        monthly_saving: options.prices.as_ref().map(|prices| {
-            rounded(
-                HOURS_A_MONTH * (cores * prices.core_hour + bytes / GI * prices.gib_hour),
-                2,
-            )
-        }),
+        monthly_saving: options
+            .prices
+            .as_ref()
+            .map(|prices| rounded(prices.monthly(cores, bytes), 2)),
         containers: containers
             .iter()
             .map(|advice| PickedContainer {

@@ -6,21 +6,13 @@ Takes about 35 minutes on two idle cores. docs/architecture.md says what it need
 """
 
 import json
-import os
 import re
 import shutil
-import subprocess
-import sys
-import tempfile
 import time
-from datetime import datetime
-from pathlib import Path
 
-KIT = Path(__file__).resolve().parent
-BOOTFIT = str(Path(sys.argv[1]).resolve())
-LAB = Path(os.environ.setdefault("LAB", tempfile.mkdtemp(prefix="bootfit-lab-")))
+from driver import FULL, KIT, LAB, THIN, bootfit, check, inside, run, seconds_to_ready
+
 TREE = LAB / "manifests"
-FULL, THIN = "http://127.0.0.1:9090", "http://127.0.0.1:9091"
 WORKLOADS = {
     "checkout": "capped",
     "db": "open",
@@ -30,25 +22,6 @@ WORKLOADS = {
     "pricing": "open",
 }
 UNITS = {"": 1, "m": 0.001, "Mi": 1, "Gi": 1024}
-failures = []
-
-
-def inside(*command, statuses=(0,)):
-    done = subprocess.run([KIT / "lab", "in", *map(str, command)], stdout=subprocess.PIPE, text=True, check=False)
-    if done.returncode not in statuses:
-        sys.exit(f"{' '.join(map(str, command))} exited with {done.returncode}")
-    return done.stdout
-
-
-def bootfit(*arguments, server=FULL):
-    return json.loads(
-        inside(BOOTFIT, *arguments, "--prometheus", server, "--window", "1h", "-o", "json", statuses=(0, 1))
-    )
-
-
-def check(holds, what):
-    print("PASS" if holds else "FAIL", what, flush=True)
-    failures.extend([] if holds else [what])
 
 
 def objects(kind, name):
@@ -60,7 +33,7 @@ def is_rolled_out(name):
     [deployment] = objects("deployments", name)
     status = deployment["status"]
     counts = [status.get(key) for key in ("replicas", "updatedReplicas", "readyReplicas")]
-    return status["observedGeneration"] == deployment["metadata"]["generation"] and counts == [1, 1, 1]
+    return status.get("observedGeneration") == deployment["metadata"]["generation"] and counts == [1, 1, 1]
 
 
 def wait_for(names, seconds):
@@ -76,11 +49,7 @@ def restart(name):
 
 
 def boot_seconds(name):
-    """From the newest pod's start to Ready."""
-    status = max(objects("pods", name), key=lambda pod: pod["metadata"]["creationTimestamp"])["status"]
-    [ready] = (condition["lastTransitionTime"] for condition in status["conditions"] if condition["type"] == "Ready")
-    started = status["containerStatuses"][0]["state"]["running"]["startedAt"]
-    return (datetime.fromisoformat(ready) - datetime.fromisoformat(started)).total_seconds()
+    return seconds_to_ready(max(objects("pods", name), key=lambda pod: pod["metadata"]["creationTimestamp"]))
 
 
 def quiet_boot(name):
@@ -156,10 +125,4 @@ def scenario():
     check(bool(is_undone), "patch --revert restores lookup")
 
 
-subprocess.run([KIT / "lab", "up"], check=True)
-try:
-    scenario()
-finally:
-    subprocess.run([KIT / "lab", "down"], check=True)
-print(f"The manifests and logs are in {LAB}")
-sys.exit(bool(failures))
+run(scenario)

@@ -157,7 +157,7 @@ fn each_commands_help_has_an_example_that_runs() {
         .filter_map(|line| line.split_whitespace().next())
         .filter(|name| *name != "help")
         .collect();
-    assert_eq!(commands.len(), 14);
+    assert_eq!(commands.len(), 15);
     for name in commands {
         let example = bootfit(&format!("{name} --help"))
             .ok()
@@ -194,6 +194,7 @@ fn outputs_and_configuration_fit_their_schemas() {
         "audit sample-data",
         "backtest",
         "verify",
+        "capacity",
         "review sample-data --base sample-data",
     ] {
         save(

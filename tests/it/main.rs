@@ -5,6 +5,7 @@ mod analyze;
 mod audit;
 mod backends;
 mod backtest;
+mod capacity;
 mod controller;
 mod corpus;
 mod credentials;

@@ -487,3 +487,61 @@ fn another_version_of_a_chart_proves_nothing() {
     );
     tree.refuses(&web(), ALL, "may take other values");
 }
+
+#[test]
+#[ignore = "needs Helm"]
+fn what_other_environments_read_is_not_edited_for_one() {
+    let own = format!("resources: {BLOCK}");
+    let generated = |generator: &str, rest: &str| {
+        let tree = store(&template(WHOLE), &own, "{}");
+        let source = "{path: charts/store, helm: {valueFiles: ['/envs/{{name}}/sizes.yaml']}}";
+        let spec = format!(
+            "{{generators: [{generator}], {rest} template: {{metadata: {{name: a}}, spec: {{destination: {{namespace: '{{{{name}}}}'}}, source: {source}}}}}}}"
+        );
+        tree.write("apps/release.yaml", &format!("{{apiVersion: argoproj.io/v1alpha1, kind: ApplicationSet, metadata: {{name: all}}, spec: {spec}}}"));
+        for name in ["shop", "test"] {
+            tree.write(&format!("envs/{name}/sizes.yaml"), "replicas: 1\n");
+            tree.write(
+                &format!("envs/{name}/config.json"),
+                &json!({"name": name}).to_string(),
+            );
+        }
+        tree
+    };
+    let by_file = "{git: {files: [{path: 'envs/*/config.json'}]}}";
+    let tree = generated(by_file, "");
+    tree.apply(&web(), "tree");
+    let requested = |name: &str| {
+        let objects = tree.render(&format!(
+            "helm template charts/store -f envs/{name}/sizes.yaml"
+        ));
+        resources_of(&objects, "app").memory_request_bytes
+    };
+    assert_eq!(
+        [requested("shop"), requested("test")],
+        [WANTED, NOW].map(|size| resources(size).memory_request_bytes)
+    );
+
+    generated("{clusters: {}}", "").refuses(&web(), "tree", "a values file that is not here");
+    generated(
+        by_file,
+        "templatePatch: 'spec: {source: {helm: {valueFiles: [other.yaml]}}}',",
+    )
+    .refuses(&web(), "tree", "templatePatch");
+    let tree = generated(by_file, "");
+    tree.write(
+        "charts/store/.argocd-source.yaml",
+        "helm: {parameters: [{name: resources.limits.memory, value: 2Gi}]}",
+    );
+    tree.refuses(&web(), "tree", ".argocd-source.yaml");
+
+    // The pods have what another environment's file says, since their own file was changed and is not yet applied.
+    let tree = store(&template(WHOLE), "resources: {}", "{}");
+    tree.write(
+        "charts/store/values-shop.yaml",
+        "resources: {requests: {cpu: 3, memory: 3Gi}}",
+    );
+    tree.write("charts/store/values-test.yaml", &own);
+    tree.patch(&web(), "tree/charts --write");
+    assert_eq!(tree.read("charts/store/values-test.yaml"), own);
+}

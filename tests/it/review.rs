@@ -11,6 +11,8 @@ const NOW: &str = "500m 2 1Gi 2Gi";
 const PROBE: &str =
     "startupProbe: {tcpSocket: {port: 80}, periodSeconds: 10, failureThreshold: 12}";
 
+const PRICES: &str = "report.prices = {core_hour = 0.03, gib_hour = 0.004, currency = 'EUR'}";
+
 /// Its boot takes 30 CPU-seconds and 450Mi, and it then uses 200m and 400Mi.
 fn measured() -> Value {
     let phases = json!({
@@ -36,7 +38,11 @@ fn run(tree: &Tree, arguments: &str) -> Ran {
 /// The one change, with the text of the line that it points at as `text`.
 #[track_caller]
 fn reviewed(base: &str, head: &str) -> Value {
-    let tree = Tree::of([("base/web.yaml", base), ("head/web.yaml", head)]);
+    let tree = Tree::of([
+        ("base/web.yaml", base),
+        ("head/web.yaml", head),
+        ("../bootfit.toml", PRICES),
+    ]);
     let ran = run(&tree, "tree/head --base tree/base -o json");
     let mut changes = serde_json::from_str::<Value>(&ran.stdout)
         .unwrap_or_else(|_| panic!("{ran:?}"))["changes"]
@@ -110,7 +116,7 @@ fn an_edit_to_resources_is_held_against_the_bounds() {
     );
     assert_eq!(
         (&change["added_cpu_cores"], &change["added_monthly_cost"]),
-        (&json!(12.0), &json!(276.91))
+        (&json!(12.0), &json!(262.8))
     );
     judged(NOW, "300m - 512Mi 1900Mi", ["fine", "within", "cpu: 300m"]);
     // Both are too low, and the edit makes nothing worse.
@@ -247,7 +253,7 @@ fn a_revision_gives_the_base_and_the_configuration_through_overlays_and_charts()
             "my apps/kustomization.yaml",
             "namespace: shop\nresources: [release.yaml]",
         ),
-        ("../bootfit.toml", "[prices]\ncurrency = 'EUR'"),
+        ("../bootfit.toml", PRICES),
     ])
     .with_tools();
     shell(
@@ -306,5 +312,40 @@ fn the_change_that_broke_a_real_cluster_is_unsafe_before_its_merge() {
         (ran.status, ["lookup", "orders", "importer"].map(verdict)),
         (1, [&json!("unsafe"), &json!("unsafe"), &json!("fine")]),
         "{result:#}"
+    );
+}
+
+#[test]
+fn what_is_deleted_moved_or_lifted_is_judged_too() {
+    let base = deployment("web", NOW, PROBE);
+    assert_judged(
+        &base,
+        &deployment("web", "- - 1Gi 2Gi", PROBE),
+        ["unsafe", "CPU request", ""],
+    );
+    let lower = deployment("web", "500m 2 440Mi 440Mi", PROBE);
+    assert_judged("", &lower, ["unsafe", "boot's peak", "440Mi"]);
+    let share = |percent: u32| {
+        deployment(
+            "web",
+            NOW,
+            &format!("env: [{{name: JAVA_TOOL_OPTIONS, value: '-XX:MaxRAMPercentage={percent}'}}]"),
+        )
+    };
+    assert_judged(
+        &share(60),
+        &share(99),
+        ["unsafe", "99% of the limit", "MaxRAMPercentage"],
+    );
+    let floored = base.replacen(
+        "metadata:\n",
+        "metadata:\n  annotations: {bootfit/floor: 'app: requests.cpu=500m'}\n",
+        1,
+    );
+    assert_judged(&floored, &base, ["unknown", "once did harm", ""]);
+    assert_judged(
+        &floored,
+        &deployment("web", "400m 2 1Gi 2Gi", PROBE),
+        ["unsafe", "bootfit/floor is 500m", ""],
     );
 }

@@ -440,3 +440,47 @@ fn a_higher_request_is_not_blamed_for_oom_kills_and_does_not_hold_up_their_fix()
             > resources(OLD).memory_limit_bytes
     );
 }
+
+#[test]
+fn harm_is_undone_past_later_changes_that_did_not_mend_it() {
+    let later = "200m - 256Mi 300Mi";
+    let first = dying(2.0 * HOUR, ExitReason::OomKilled);
+    let runs = [healthy(0.0, 2.0 * HOUR + 3000.0)]
+        .into_iter()
+        .chain(first)
+        .chain(dying(2.0 * HOUR + 2000.0, ExitReason::OomKilled));
+    let shard = changed(runs, NEW, |workload| {
+        workload.pods.last_mut().unwrap().containers[0].specs[0].1 = resources(later)
+    });
+    let undone = advise_on(shard, &Default::default())
+        .remove(0)
+        .harmful_change
+        .unwrap();
+    assert_eq!(
+        [undone.from, undone.to],
+        [resources("500m - 1Gi 2Gi"), resources(later)]
+    );
+}
+
+#[test]
+fn hours_at_a_lower_cpu_limit_are_worse_though_the_day_is_quiet() {
+    let day = |at: f64, peak: f64| {
+        run(
+            at,
+            &[
+                (11.0 * HOUR, 0.1, 200.0),
+                (13.0 * HOUR, peak, 200.0),
+                (25.0 * HOUR, 0.1, 200.0),
+            ],
+        )
+    };
+    let with_peak = |peak: f64| {
+        changed(
+            [day(0.0, peak), day(25.0 * HOUR, peak.min(0.4))],
+            "400m 400m 1Gi 2Gi",
+            |_| {},
+        )
+    };
+    assert_verdict(with_peak(1.2), "worse", "at its CPU limit");
+    assert_verdict(with_peak(0.3), "fine", "no trouble");
+}

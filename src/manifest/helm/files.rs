@@ -56,10 +56,10 @@ impl<'a> Finder<'a> {
     }
 
     pub fn file(&mut self, path: &Path) -> Option<Values> {
-        let file = self
-            .workspace
-            .load(path)
-            .filter(|file| self.workspace.files[*file].refusal.is_none())?;
+        let file = self.workspace.load(path).filter(|file| {
+            self.workspace.files[*file].refusal.is_none()
+                && self.workspace.files[*file].count() <= 1
+        })?;
         Some(Values::at(
             self.workspace,
             self.objects,
@@ -102,7 +102,8 @@ impl<'a> Finder<'a> {
         // Flux takes a new version of a chart only when its number changes, and kustomize's charts are downloads.
         let is_deployed_as_it_is =
             release.is_bare || self.objects[release.object].kind == "Application";
-        let is_read_only = own.is_read_only || has_variants || !is_deployed_as_it_is;
+        let is_read_only =
+            own.is_read_only || has_variants || release.has_hidden_file || !is_deployed_as_it_is;
         release.layers.insert(
             0,
             Values {
@@ -255,6 +256,7 @@ fn mark_shared(finder: &Finder, releases: &mut [Release], mapped: &HashSet<usize
         }
         // A generated Application has no values of its own: the chart's are its, whatever unused files lie beside them.
         let has_none = finder.objects[release.object].kind == "Application"
+            && !release.has_hidden_file
             && release.layers.iter().all(|layer| layer.is_read_only);
         if let Some(own) = release
             .layers

@@ -25,6 +25,8 @@ pub struct Release {
     pub parameters: Vec<String>,
     /// Some come from a Secret, or from a file that is not here.
     pub has_hidden_values: bool,
+    /// A values file is not here or cannot be read, and beats the layers below it.
+    pub has_hidden_file: bool,
     /// A post-renderer changes them.
     pub hides_probes: bool,
     /// Why no value decides its resources.
@@ -168,7 +170,10 @@ impl Release {
         };
         let found = writable.clone().find(is_in_use).or(writable.next());
         found.ok_or_else(|| {
-            format!("the values that set {key} serve other releases too, or lie outside the given paths: give this release a values file of its own")
+            if self.has_hidden_file {
+    return format!("it has a values file that is not here or has several documents, and may set {key}: give that file's path, and name it in a [[helm]] entry");
+}
+format!("the values that set {key} serve other releases too, or lie outside the given paths: give this release a values file of its own")
         })
     }
 

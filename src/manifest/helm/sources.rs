@@ -172,7 +172,7 @@ impl Finder<'_> {
             // Of a packaged chart they are files in the package, and `values.yaml` is there anyway.
             if last_part(name) != "values.yaml" {
                 let path = in_repository(&file, None, name).or(in_chart);
-                release.add(path.and_then(|path| self.file(&path)));
+                release.add_file(path.and_then(|path| self.file(&path)));
             }
         }
         for source in list(&spec["valuesFrom"]) {
@@ -337,11 +337,38 @@ impl Finder<'_> {
                         .map(|folder| folder.join(name)),
                 };
                 let values = path.and_then(|path| self.file(&path));
-                if values.is_some() || helm["ignoreMissingValueFiles"] != true {
-                    release.add(values);
+                let may_be_absent = helm["ignoreMissingValueFiles"] == true && !name.contains("{{");
+                if values.is_some() || !may_be_absent {
+                    release.add_file(values);
                 }
             }
             self.argo_inline(&mut release, &path.key("helm"), helm);
+            release.add_parameters(&helm["parameters"], "helm.parameters");
+            for name in [
+                ".argocd-source.yaml".to_owned(),
+                format!(".argocd-source-{}.yaml", self.objects[index].name),
+            ] {
+                if let Some(file) = release
+                    .chart
+                    .folder
+                    .as_ref()
+                    .and_then(|folder| self.workspace.load(&folder.join(&name)))
+                {
+                    release.add_parameters(
+                        &self.workspace.get(&Place::root(file, 0))["helm"]["parameters"],
+                        &format!("the parameters in {name}"),
+                    );
+                }
+            }
+            if ["resources", "valueFiles"]
+                .iter()
+                .any(|key| word(&value["templatePatch"]).contains(key))
+            {
+                release.opaque = Some(
+                    "its ApplicationSet's templatePatch changes its values: edit it by hand"
+                        .to_owned(),
+                );
+            }
             found.push(release);
         }
         found
@@ -361,25 +388,13 @@ impl Finder<'_> {
                 .layers
                 .push(self.inline(release.object, path.key("valuesObject"), false));
         }
-        for parameter in list(&helm["parameters"]) {
-            let (name, value) = (
-                word(&parameter["name"]),
-                text(&parameter["value"]).unwrap_or_default(),
-            );
-            let flag = if parameter["forceString"] == true {
-                "set-string"
-            } else {
-                "set"
-            };
-            release
-                .parameters
-                .push(format!("--{flag}={name}={}", value.replace(',', r"\,")));
-            if name.contains("resources.") {
-                let reason =
-                    "helm.parameters set resources, and beat any values: move them to valuesObject";
-                release.opaque = Some(reason.to_owned());
-            }
-        }
+    }
+
+    /// A file outside a kustomization's folder is there to be shared, perhaps with overlays outside the given paths.
+    fn beside(&mut self, kustomization: &std::path::Path, name: &str) -> Option<Values> {
+        let mut values = self.file(&kustomization.with_file_name(name))?;
+        values.is_read_only |= name.trim_start_matches("./").starts_with("..");
+        Some(values)
     }
 
     fn kustomize(&mut self, index: usize) -> Release {
@@ -408,7 +423,7 @@ impl Finder<'_> {
             ..Release::default()
         };
         if let Some(name) = entry["valuesFile"].as_str() {
-            release.add(self.file(&file.with_file_name(name)));
+            release.add_file(self.beside(&file, name));
         }
         let whole = Values::at(self.workspace, self.objects, place.clone());
         let inline = Values {
@@ -419,7 +434,7 @@ impl Finder<'_> {
         };
         release.layers.push(inline);
         for name in list(&entry["additionalValuesFiles"]) {
-            release.add(self.file(&file.with_file_name(word(name))));
+            release.add_file(self.beside(&file, word(name)));
         }
         if !object.owns(self.workspace, &object.layers[0]) {
             release
@@ -436,5 +451,36 @@ impl Release {
     fn add(&mut self, values: Option<Values>) {
         self.has_hidden_values |= values.is_none();
         self.layers.extend(values);
+    }
+
+    fn add_file(&mut self, values: Option<Values>) {
+        if values.is_none() {
+            self.has_hidden_file = true;
+            self.layers
+                .iter_mut()
+                .for_each(|layer| layer.is_read_only = true);
+        }
+        self.add(values);
+    }
+
+    fn add_parameters(&mut self, parameters: &Value, place: &str) {
+        for parameter in list(parameters) {
+            let (name, value) = (
+                word(&parameter["name"]),
+                text(&parameter["value"]).unwrap_or_default(),
+            );
+            let flag = if parameter["forceString"] == true {
+                "set-string"
+            } else {
+                "set"
+            };
+            self.parameters
+                .push(format!("--{flag}={name}={}", value.replace(',', r"\,")));
+            if name.contains("resources.") {
+                self.opaque = Some(format!(
+                    "{place} set resources, and beat any values: move them to valuesObject"
+                ));
+            }
+        }
     }
 }

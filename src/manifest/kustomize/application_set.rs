@@ -1,4 +1,4 @@
-//! The Applications that an ApplicationSet's list, directory and matrix generators make.
+//! The Applications that an ApplicationSet's list, Git and matrix generators make.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,9 +8,10 @@ use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
 use super::deployer::in_repository;
+use crate::files::read_text;
 use crate::manifest::object::Object;
-use crate::manifest::path;
 use crate::manifest::workspace::Workspace;
+use crate::manifest::{path, tool};
 use crate::model::glob;
 use crate::model::json::{list, text, word};
 
@@ -26,7 +27,7 @@ pub fn applications(workspace: &mut Workspace, set: &Object) -> Vec<Object> {
         let mut own = fill(&spec["template"], &parameters);
         json_patch::merge(
             &mut own,
-            &json!({"apiVersion": set.api_version, "kind": "Application", "metadata": {}}),
+            &json!({"apiVersion": set.api_version, "kind": "Application", "metadata": {}, "templatePatch": spec["templatePatch"]}),
         );
         own
     };
@@ -53,6 +54,9 @@ fn generate(generator: &Value, from: &Path) -> Vec<Parameters> {
     }
     if generator["git"]["directories"].is_array() {
         return directories(&generator["git"], from).unwrap_or_default();
+    }
+    if generator["git"]["files"].is_array() {
+        return files(&generator["git"], from).unwrap_or(vec![Parameters::new()]);
     }
     if let [first, second] = list(&generator["matrix"]["generators"]) {
         let with_each = |own: Parameters| {
@@ -118,6 +122,53 @@ fn directories(git: &Value, from: &Path) -> Option<Vec<Parameters>> {
                 && !parts.iter().any(|part| part.starts_with('.'))
             {
                 found.push(path_parameters(&parts));
+            }
+        }
+    }
+    Some(found)
+}
+
+/// Here `*` crosses folders. Each file holds one set of parameters, or a list of them.
+fn files(git: &Value, from: &Path) -> Option<Vec<Parameters>> {
+    let (excluded, included): (Vec<&Value>, Vec<&Value>) = list(&git["files"])
+        .iter()
+        .partition(|own| own["exclude"] == true);
+    let mut found = Vec::new();
+    for pattern in included
+        .iter()
+        .map(|own| word(&own["path"]).trim_start_matches("./"))
+    {
+        let fixed = Vec::from_iter(pattern.split('/').take_while(|part| !part.contains('*')));
+        let top = in_repository(from, git["repoURL"].as_str(), &fixed.join("/"))?;
+        let entries = walkdir::WalkDir::new(&top)
+            .sort_by_file_name()
+            .into_iter()
+            .filter_entry(|entry| entry.file_name() != ".git");
+        for entry in entries
+            .flatten()
+            .filter(|entry| entry.file_type().is_file())
+        {
+            let below = entry
+                .path()
+                .strip_prefix(&top)
+                .ok()?
+                .iter()
+                .filter_map(|part| part.to_str());
+            let parts = Vec::from_iter(fixed.iter().copied().chain(below));
+            let is_like = |pattern: &str| glob::matches(pattern, &parts.join("/"));
+            if !is_like(pattern) || excluded.iter().any(|own| is_like(word(&own["path"]))) {
+                continue;
+            }
+            let content = tool::parse(&read_text(entry.path()).ok()?)?;
+            let (name, folder) = parts.split_last()?;
+            for element in content
+                .as_array()
+                .map_or(std::slice::from_ref(&content), Vec::as_slice)
+            {
+                let mut parameters = flattened(element);
+                parameters.extend(path_parameters(folder));
+                parameters.insert("path.filename".to_owned(), (*name).to_owned());
+                found.push(parameters);
             }
         }
     }

@@ -81,7 +81,7 @@ impl<'a> Selector<'a> {
 }
 
 static TERM: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(!?)\s*([\w./-]+)\s*(?:(!=|==?)\s*([\w.-]*)|\s(in|notin)\s*\(([^)]*)\))?")
+    Regex::new(r"(!?)\s*([\w./-]+)(?:\s*(!=|==?)\s*([\w.-]*)|\s+(in|notin)\s*\(([^)]*)\))?")
         .expect("the pattern is valid")
 });
 
@@ -105,4 +105,25 @@ pub fn selects<'a>(selector: &str, label: impl Fn(&str) -> Option<&'a str>) -> b
                     .is_none_or(|wanted| wanted.split(',').any(|wanted| wanted.trim() == value))
             })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn selectors_of_every_form_are_read() {
+        let label = |key: &str| (key == "env").then_some("prod");
+        let cases = [
+            ("env = prod", true),
+            ("env in (test, prod)", true),
+            ("env notin (prod),!canary", false),
+            ("env,tier notin (web)", true),
+            ("env in (test)", false),
+        ];
+        for (selector, expected) in cases {
+            assert!(is_label_selector(selector), "{selector}");
+            assert_eq!(selects(selector, label), expected, "{selector}");
+        }
+    }
 }

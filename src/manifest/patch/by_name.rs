@@ -231,6 +231,12 @@ impl Index {
                     .map(|failure| (release, failure)));
             }
         }
+        let is_named = |release: usize| {
+            self.is_named_after(workspace, &self.releases[release], &advice.namespace)
+        };
+        if found.iter().any(|own| is_named(own.0)) {
+            found.retain(|own| is_named(own.0));
+        }
         if found.len() > 1 {
             let holding = Vec::from_iter(
                 found

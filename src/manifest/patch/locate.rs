@@ -399,6 +399,31 @@ impl Index {
         Some(Miss::refusal(workspace.locate_line(*base, 1), reason))
     }
 
+    /// Whether a bare release's file, such as `values-prod.yaml` or `prod/values.yaml`, has a word of the namespace.
+    pub(super) fn is_named_after(
+        &self,
+        workspace: &Workspace,
+        release: &Release,
+        namespace: &str,
+    ) -> bool {
+        let file = &workspace.files[self.objects[release.object].layers[0].place.file].path;
+        let folder = file
+            .parent()
+            .filter(|own| Some(*own) != release.chart.folder.as_deref())
+            .and_then(|own| own.file_name());
+        let mut words = file
+            .file_stem()
+            .into_iter()
+            .chain(folder)
+            .filter_map(|name| name.to_str())
+            .flat_map(|name| name.split(['-', '_', '.']));
+        let is_telling = |word: &str| {
+            !release.chart.name.split('-').any(|own| own == word)
+                && namespace.split('-').any(|own| own == word)
+        };
+        release.is_bare && words.any(is_telling)
+    }
+
     /// `None` where there is nothing to choose from.
     fn choose(
         &self,
@@ -426,7 +451,11 @@ impl Index {
                     .any(|root| workspace.files[top.file].path.parent() == Some(root))
             })
         });
-        // Of a chart's values files, the one that gives the pods what they have.
+        // Of a chart's values files, the one named after the namespace, or else the one that gives the pods what they have.
+        prefer(&|object| {
+            self.release_of(object)
+                .is_some_and(|release| self.is_named_after(workspace, release, &advice.namespace))
+        });
         prefer(&|object| {
             let written = |slot: Slot| {
                 read_resources(slot.block.of(&self.objects[object].value(workspace))).ok()
@@ -449,11 +478,18 @@ impl Index {
             [] => return None,
             [only] => self.in_object(workspace, only, advice, siblings),
             [.., last] => {
-                let names =
-                    Vec::from_iter(found.iter().map(|object| place(object).to_string())).join(", ");
-                let reason = format!(
-                    "it matches several places ({names}): give only the path for this cluster"
+                let names = indexmap::IndexSet::<String>::from_iter(
+                    found.iter().map(|object| place(object).to_string()),
                 );
+                let reason = match &Vec::from_iter(names)[..] {
+                    [only] => format!(
+                        "{only} deploys it several times from the same files, and an edit would change them all: give each an overlay or a values file of its own"
+                    ),
+                    names => format!(
+                        "it matches several places ({}): give only the path for this cluster",
+                        names.join(", ")
+                    ),
+                };
                 let slot = self
                     .in_object(workspace, last, advice, siblings)
                     .ok()

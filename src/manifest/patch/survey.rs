@@ -22,7 +22,7 @@ use crate::model::json::amount;
 use crate::model::policy::Policy;
 use crate::model::profile::ContainerKey;
 use crate::model::resources::{Field, Resource, Resources};
-use crate::policy::admission;
+use crate::policy::admission::{self, PodShape};
 use crate::sizing::hpa;
 
 #[derive(Default)]
@@ -33,6 +33,7 @@ pub struct Survey {
 }
 
 /// One container's settings.
+#[derive(Clone)]
 pub struct Said {
     pub key: ContainerKey,
     /// Tells apart containers of one name that no metrics were matched to: the file that deploys it.
@@ -40,6 +41,8 @@ pub struct Said {
     pub written: Resources,
     /// With the defaults that a pod gets.
     pub effective: Resources,
+    /// With only those that LimitRanges are known to give.
+    pub defaulted: Resources,
     pub program: Program,
     pub probe: Probe,
     /// `None` where an autoscaler or a default sets them.
@@ -62,6 +65,7 @@ pub struct Scaling {
     pub location: Location,
 }
 
+#[derive(Clone)]
 pub struct Places {
     /// By `Field`.
     pub fields: [Location; 4],
@@ -266,6 +270,12 @@ impl<'a> Workload<'a> {
                 variant: variant.clone(),
                 written: item.in_file,
                 effective: situation.effective(item.in_file),
+                defaulted: admission::with_defaults(
+                    room.map_or(&Policy::default(), |room| &room.policy),
+                    &PodShape::of([(advice.role, item.in_file)]),
+                )
+                .containers[0]
+                    .1,
                 program: situation.program.clone(),
                 probe: situation.probe,
                 replicas: amount(replicas.of(&values[&slot.object]))

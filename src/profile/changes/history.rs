@@ -1,9 +1,10 @@
 //! Which values each pod had when, and the changes that this shows.
 
+use crate::model::change::is_lowered;
 use crate::model::inventory::{Container, Life, Pod};
 use crate::model::resources::{Field, Resources};
 use crate::model::shard::YOUNG_SECONDS;
-use crate::model::time::Window;
+use crate::model::time::{MINUTE, Window};
 use crate::profile::lives::Subject;
 
 /// Pods that show up this close together are one scrape's news, and none came before the other.
@@ -70,10 +71,14 @@ fn is_shrink_after_boot(container: &Container, (time, size): (f64, Resources)) -
 
 fn stints<'a>(pod: &'a Pod, container: &'a Container) -> Vec<Stint<'a>> {
     let mut stints: Vec<Stint> = Vec::new();
-    for (index, &(time, size)) in container.specs.iter().enumerate() {
+    for (index, &(mut time, size)) in container.specs.iter().enumerate() {
         if let Some(last) = stints.last_mut() {
             if size == last.size || is_shrink_after_boot(container, (time, size)) {
                 continue;
+            }
+            // A lower memory limit can kill at once, before any scrape has shown it.
+            if is_lowered(Field::MemoryLimit, last.size, size) {
+                time = last.span.start.max(time - MINUTE);
             }
             (last.span.end, last.is_last) = (time, false);
         }

@@ -50,6 +50,7 @@ pub struct Side<'a> {
     pub boots: Vec<&'a Start>,
     /// In steady state, in the hours that are compared.
     pub steady_seconds: f64,
+    pub seconds_at_cpu_limit: f64,
     /// When it ended, some pod's last lives had all died young.
     pub ended_looping: bool,
     /// Some pod that is still there is neither up nor given up on.
@@ -311,6 +312,12 @@ impl<'a> Side<'a> {
                     throttled + row.value("throttled"),
                 );
                 let size = stint.container.spec_at(middle).unwrap_or(stint.size);
+                if size
+                    .cpu_limit_cores
+                    .is_some_and(|limit| row.value("cpu") >= 0.97 * limit)
+                {
+                    self.seconds_at_cpu_limit += seconds;
+                }
                 held[0] += size[Field::CpuRequest].unwrap_or(0.0) * seconds;
                 held[1] += size[Field::MemoryRequest].unwrap_or(0.0) * seconds;
             }

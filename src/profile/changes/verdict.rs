@@ -22,6 +22,8 @@ const SHORTEST_WAIT: f64 = 10.0 * MINUTE;
 /// A boot's time has changed when it moved by this factor, and by this many seconds.
 const NOTICEABLE: (f64, f64) = (2.0, 30.0);
 const MORE_REPLICAS: f64 = 1.5;
+/// Half an hour a day.
+const AT_THE_LIMIT: f64 = 0.02;
 
 type Finding = Option<(Verdict, String)>;
 
@@ -56,6 +58,7 @@ pub fn judge(
         case.events("other exit", |side| &side.exits, None),
         case.boot_time(),
         case.throttling(),
+        case.time_at_the_limit(),
         case.replicas(),
     ];
     let mut findings = Vec::from_iter(checks.into_iter().flatten());
@@ -297,8 +300,17 @@ impl Case<'_> {
             )
         };
         let sides = [alike(earlier, self.before), alike(later, self.after)];
-        let is_rise = of_as_many(sides)
-            < UNLIKELY[usize::from(!self.lowers(MemoryLimit) && !self.lowers(CpuLimit))];
+        // Containers that keep dying stay young, and would be held against only the first minutes of the old ones.
+        let at_any_age = [
+            (
+                episodes(earlier.iter().map(|own| own.time)),
+                exposure(self.before, f64::MAX),
+            ),
+            sides[1],
+        ];
+        let unlikely = UNLIKELY[usize::from(!self.lowers(MemoryLimit) && !self.lowers(CpuLimit))];
+        let is_rise =
+            of_as_many(sides) < unlikely || (sides[1].0 > 1 && of_as_many(at_any_age) < unlikely);
         let was_trouble = episodes(earlier.iter().map(|own| own.time))
             >= if guard.is_some() { 1 } else { 3 }
             || (self.before.ended_looping && !earlier.is_empty());
@@ -386,6 +398,24 @@ impl Case<'_> {
                 [false, true] => (Fine, format!("{what}, which its limit does not explain")),
             },
         )
+    }
+
+    /// Throttling at the day's peak is lost in the ratio of a whole day.
+    fn time_at_the_limit(&self) -> Finding {
+        let [earlier, later] = [self.before, self.after]
+            .map(|side| side.seconds_at_cpu_limit / side.steady_seconds.max(1.0));
+        let is_new = later >= AT_THE_LIMIT.max(4.0 * earlier)
+            && self.after.seconds_at_cpu_limit >= 3.0 * SHORTEST_WAIT;
+        (is_new && self.lowers(CpuLimit)).then(|| {
+            (
+                Worse,
+                format!(
+                    "it runs at its CPU limit for {:.0}% of the time, against {:.0}% before",
+                    100.0 * later,
+                    100.0 * earlier
+                ),
+            )
+        })
     }
 
     fn replicas(&self) -> Finding {

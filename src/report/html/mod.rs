@@ -153,8 +153,9 @@ fn head(title: &str) -> Markup {
 /// A page of a few charts and a document, with nothing to click.
 pub fn plain_page(title: &str, svgs: &[String], document: &Document) -> String {
     let charts = html! { div.charts { @for svg in svgs { figure { (PreEscaped(svg)) } } } };
-    html! { (DOCTYPE) html lang="en" { (head(title)) body { h1 { (title) } (charts) (blocks(document)) } } }
-        .into_string()
+    html! { (DOCTYPE) html lang="en" { (head(title)) body { h1 { (title) } (blocks(document))
+    (charts) } } }
+    .into_string()
 }
 
 impl Page<'_> {

@@ -29,6 +29,7 @@ pub use self::plan::survey::survey;
 use super::Selection;
 use super::cluster::Kubeconfig;
 use crate::model::exclusion::Exclusion;
+use crate::model::node::Node;
 use crate::model::shard::Shard;
 use crate::model::time::Window;
 
@@ -88,6 +89,21 @@ impl Prometheus {
 
     pub fn window(&self) -> Window {
         self.layout.window
+    }
+
+    pub fn nodes(&self) -> Result<Vec<Node>> {
+        let mut nodes = Vec::new();
+        for places in self
+            .layout
+            .places
+            .chunk_by(|a, b| Arc::ptr_eq(&a.cluster, &b.cluster))
+        {
+            nodes.extend(
+                self.runtime
+                    .block_on(plan::nodes::read(&self.client, &places[0].cluster))?,
+            );
+        }
+        Ok(nodes)
     }
 
     /// Hands each shard, in order, to `consume` while the next ones are read.

@@ -25,6 +25,9 @@ pub struct State {
     max_surge: HashMap<Key, u32>,
     created: HashMap<Key, f64>,
     stuck: HashSet<Key>,
+    scaled: HashSet<Key>,
+    /// By PodDisruptionBudget: the pods that it covers, and how many must stay.
+    budgets: BTreeMap<String, [f64; 2]>,
     hpa_targets: HashMap<Key, Vec<HpaTarget>>,
     /// By autoscaler and resource: each earlier target with the time by which it was gone, oldest first.
     replaced_targets: HashMap<(String, Resource), Vec<(f64, f64)>>,
@@ -96,6 +99,23 @@ impl State {
             );
             replaced.sort_by(|a, b| a.0.total_cmp(&b.0));
         }
+    }
+
+    /// No series has a budget's selector, so it is known by its name: the workload's, with at most a word for a budget.
+    fn disruptions_allowed(&self, workload: &str) -> Option<u32> {
+        let names = [
+            "{}",
+            "{}-pdb",
+            "pdb-{}",
+            "{}-budget",
+            "{}-disruption-budget",
+        ]
+        .map(|form| form.replace("{}", workload));
+        let [expected, desired] = names
+            .iter()
+            .find_map(|name| self.budgets.get(name))
+            .filter(|budget| budget[0] > 0.0)?;
+        Some((expected - desired).max(0.0) as u32)
     }
 
     /// The targets up to each cut, and up to each time that one changed.
@@ -182,6 +202,7 @@ impl State {
                 )
             })
             .collect();
+        self.scaled = scaled.values().cloned().collect();
         for Series { labels, samples } in series {
             let Some(&(_, value)) = samples.last() else {
                 continue;
@@ -212,6 +233,14 @@ impl State {
                             percent: value,
                         });
                     }
+                }
+                metric
+                    if let Some(figure) =
+                        metric.strip_prefix("kube_poddisruptionbudget_status_") =>
+                {
+                    self.budgets
+                        .entry(labels.get("poddisruptionbudget").to_owned())
+                        .or_default()[usize::from(figure == "desired_healthy")] = value;
                 }
                 "kube_deployment_status_condition" if value == 1.0 => {
                     self.stuck
@@ -253,6 +282,8 @@ impl State {
             earlier_targets: self.earlier_targets(&key, &pods),
             created: self.created.get(&key).copied(),
             stuck: self.stuck.contains(&key),
+            is_scaled: self.scaled.contains(&key),
+            disruptions_allowed: self.disruptions_allowed(&owner.name),
             owner,
             status,
             pods,

@@ -153,6 +153,12 @@ impl<'a> Fetch<'a> {
                     &[&RESOURCES],
                     hull(values.filter_map(|family| unseen_change(&track.get(family)))),
                 );
+                // The throttling on each side of a resize.
+                add(
+                    Some(&place.cadvisor),
+                    &[&DETAIL],
+                    unseen_change(&track.get(Family::Limit(Resource::Cpu))),
+                );
                 let is_service = !entry.may_complete && !container.is_init;
                 let rest = still_unready(track).map(|span| {
                     Window::new(

@@ -8,5 +8,6 @@ pub mod fetch;
 mod follow_up;
 mod gather;
 pub mod layout;
+pub mod nodes;
 pub mod queries;
 pub mod survey;

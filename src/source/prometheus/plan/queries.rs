@@ -154,6 +154,8 @@ queries! {
         "kube_limitrange",
         "kube_horizontalpodautoscaler_info",
         "kube_horizontalpodautoscaler_spec_target_metric",
+        "kube_poddisruptionbudget_status_expected_pods",
+        "kube_poddisruptionbudget_status_desired_healthy",
         "kube_deployment_spec_replicas",
         "kube_deployment_spec_strategy_rollingupdate_max_surge",
         "kube_deployment_created",
@@ -175,6 +177,12 @@ queries! {
 
     /// Raw, at the end of the window: what each node can give to pods.
     NODE_SIZE(&[("resource", Matches, "cpu|memory")]) = ["kube_node_status_allocatable"];
+
+    /// Raw, at the end of the window, for `capacity` and snapshots: how many pods a node takes.
+    NODE_POD_LIMIT(&[("resource", Equal, "pods")]) = ["kube_node_status_allocatable"];
+
+    /// The same: each node's pool, zone and role.
+    NODE_FACTS(ANY) = ["kube_node_labels", "kube_node_role"];
 
     /// Scanned with max_over_time(), in namespaces that have it. The pools' sum bounds the heap's peak from above.
     JVM_USED(ANY) = ["jvm_memory_used_bytes", "jvm_memory_bytes_used"];
