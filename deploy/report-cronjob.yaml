@@ -1,5 +1,16 @@
-# The weekly report. It talks only to Prometheus, so it gets no token and no RBAC.
-# Set the image and BOOTFIT_PROMETHEUS. The Markdown goes to the job's log, the pages to the volume.
+# The weekly report. It does not talk to the API server, so it gets no token and no RBAC.
+# Set the image and BOOTFIT_PROMETHEUS. The Markdown goes to the job's log, the pages and the history to the volume.
+# To post digests, make the Secret bootfit-report with BOOTFIT_SEND=true and the BOOTFIT_WEBHOOK variables.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: bootfit-report
+  namespace: bootfit
+data:
+  bootfit.toml: |
+    [report]
+    # team_label = "team"
+---
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -21,7 +32,8 @@ spec:
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
-      backoffLimit: 1
+      # A second try would post the digests that did arrive again.
+      backoffLimit: 0
       activeDeadlineSeconds: 3600
       template:
         spec:
@@ -37,7 +49,11 @@ spec:
           containers:
             - name: report
               image: registry.example.com/bootfit:0.1.0
-              args: [report, --output, markdown, --out, /report]
+              args: [report, --output, markdown, --out, /report, --keep-history, --config, /config/bootfit.toml]
+              envFrom:
+                - secretRef:
+                    name: bootfit-report
+                    optional: true
               env:
                 - name: BOOTFIT_PROMETHEUS
                   value: http://prometheus-operated.monitoring:9090
@@ -55,7 +71,12 @@ spec:
               volumeMounts:
                 - name: report
                   mountPath: /report
+                - name: config
+                  mountPath: /config
           volumes:
+            - name: config
+              configMap:
+                name: bootfit-report
             - name: report
               persistentVolumeClaim:
                 claimName: bootfit-report

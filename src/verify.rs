@@ -5,7 +5,8 @@ use serde::Serialize;
 
 use crate::model::advice::{SCHEMA, workload_path};
 use crate::model::change::{Change, Verdict};
-use crate::model::profile::{ContainerKey, NamespaceProfile};
+use crate::model::inventory::Namespace;
+use crate::model::profile::{ContainerKey, NamespaceProfile, WorkloadProfile};
 use crate::model::resources::{Field, whole};
 use crate::model::stats::rounded;
 use crate::model::time::Window;
@@ -65,6 +66,16 @@ impl Verified {
         }
     }
 
+    pub fn all(namespace: &Namespace, workload: &WorkloadProfile) -> impl Iterator<Item = Self> {
+        workload.containers.iter().flat_map(move |profile| {
+            let key = ContainerKey::new(namespace, &workload.owner, &profile.name);
+            profile
+                .changes
+                .iter()
+                .map(move |change| Self::new(key.clone(), change))
+        })
+    }
+
     pub fn path(&self) -> String {
         let ContainerKey {
             cluster,
@@ -82,14 +93,14 @@ impl Verified {
 
 impl Verification {
     pub fn new(profiles: &[NamespaceProfile], window: Window, since: Option<f64>) -> Self {
-        let mut changes = Vec::new();
-        for (key, profile) in profiles.iter().flat_map(NamespaceProfile::containers) {
-            let recent = profile
-                .changes
+        let all = profiles.iter().flat_map(|own| {
+            own.workloads
                 .iter()
-                .filter(|change| since.is_none_or(|since| change.last_time >= since));
-            changes.extend(recent.map(|change| Verified::new(key.clone(), change)));
-        }
+                .flat_map(|workload| Verified::all(&own.namespace, workload))
+        });
+        let mut changes = Vec::from_iter(
+            all.filter(|own| since.is_none_or(|since| own.change.last_time >= since)),
+        );
         changes.sort_by_cached_key(|own| (own.change.verdict, own.path()));
         Self {
             schema: SCHEMA,

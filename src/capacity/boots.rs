@@ -13,9 +13,8 @@ pub struct Consumer {
     pub cores: f64,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Boot {
-    #[serde(flatten)]
     pub consumer: Consumer,
     pub cpu_seconds: f64,
     /// The cores that it goes on using.

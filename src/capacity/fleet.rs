@@ -264,7 +264,7 @@ impl Workload<'_> {
             needs.running.cores += cores.min(settled.cpu_limit_cores.unwrap_or(f64::MAX));
             needs.bytes += bytes;
             needs.boot_bytes += bytes.max(startup.memory_peak_bytes.unwrap_or(0.0));
-            let Some((own, pace)) = measured.boot_work().zip(measured.boot_cores()) else {
+            let Some((own, pace)) = measured.boot_work().zip(measured.cores_until_ready()) else {
                 continue;
             };
             let pace = pace.min(at_boot.cpu_limit_cores.unwrap_or(f64::MAX));

@@ -41,8 +41,8 @@ impl Analyze {
             .apply(&self.policies.read(&self.source, context)?, &mut profiles)?;
         let (advised, window) = (profiles.advise(&settings)?, source.window());
         let analysis = pipeline::analysis(&advised, window);
-        if let Some(mut folder) = self.folder.create()? {
-            let entries = folder::entries(Some(&mut folder), &advised, window)?;
+        if let Some(folder) = self.folder.create("analyze")? {
+            let entries = folder::entries(Some(&folder), &advised, window)?;
             folder.add("advice.json", &analysis.render(Format::Json)?)?;
             folder.add("advice.csv", &analysis.render(Format::Csv)?)?;
             folder.add(
@@ -50,11 +50,11 @@ impl Analyze {
                 &Page {
                     title: "bootfit advice",
                     window,
-                    entries,
+                    entries: entries.iter().collect(),
                     overview: None,
                     namespace_notes: Vec::new(),
                 }
-                .render(),
+                .render()?,
             )?;
             folder.commit()?;
         }

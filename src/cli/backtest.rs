@@ -107,12 +107,8 @@ impl Backtest {
             parts[0]
         );
 
-        if let Some(mut folder) = self.folder.create()? {
-            let svgs = result
-                .charts()
-                .iter()
-                .map(|(name, chart)| folder.add_chart(name, chart))
-                .collect::<Result<Vec<_>>>()?;
+        if let Some(folder) = self.folder.create("backtest")? {
+            let svgs = folder.add_bars(&result.charts())?;
             folder.add("backtest.json", &result.render(Format::Json)?)?;
             folder.add(
                 "index.html",

@@ -104,12 +104,8 @@ impl Capacity {
             context.config.report.prices.as_ref(),
         );
 
-        if let Some(mut folder) = self.folder.create()? {
-            let svgs = result
-                .charts()
-                .iter()
-                .map(|(name, chart)| folder.add_chart(name, chart))
-                .collect::<Result<Vec<_>>>()?;
+        if let Some(folder) = self.folder.create("capacity")? {
+            let svgs = folder.add_bars(&result.charts())?;
             folder.add("capacity.json", &result.render(Format::Json)?)?;
             folder.add(
                 "index.html",

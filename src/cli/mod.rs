@@ -12,6 +12,8 @@ mod controller;
 mod doctor;
 mod explain;
 mod folder;
+mod history;
+mod ledger;
 mod overrides;
 mod patch;
 mod pipeline;
@@ -20,6 +22,7 @@ mod reference;
 mod report;
 mod review;
 mod secrets;
+mod send;
 mod snapshot;
 mod source;
 mod verify;
@@ -87,7 +90,7 @@ enum Command {
     /// Judge each change of requests or limits by what happened after it
     #[command(after_help = "Example:\n  bootfit verify --sample")]
     Verify(verify::Verify),
-    /// Count the nodes that the advice frees, and check that the rest can take a lost node's boots
+    /// Count the nodes that the advice frees, and replay the loss of each
     #[command(after_help = "Example:\n  bootfit capacity --sample --out capacity")]
     Capacity(capacity::Capacity),
     /// Compare each namespace's requests with its usage, this window against the one before

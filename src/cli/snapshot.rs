@@ -33,7 +33,7 @@ impl Snapshot {
             self.file.display()
         );
         let selection = self.source.selection(context);
-        let is_whole = selection.namespaces.is_empty() && selection.excluded.is_empty();
+        let is_whole = selection.is_whole();
         let mut source = self.source.open(context, selection)?;
         let window = source.window();
         // Where `backtest` and `report` will cut it: in half, and at whole weeks from the end.

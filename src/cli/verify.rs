@@ -72,7 +72,7 @@ impl Verify {
         );
         let result = Verification::new(&profiles.0, window, since);
 
-        if let Some(mut folder) = self.folder.create()? {
+        if let Some(folder) = self.folder.create("verify")? {
             let advised = profiles.advise(&settings)?;
             let by_key: HashMap<_, _> = advised
                 .iter()

@@ -46,6 +46,15 @@ impl Decision {
         );
     }
 
+    /// The pod should have been shrunk by now, or cannot be.
+    pub fn is_overdue(&self) -> bool {
+        let is_left = self
+            .warning
+            .as_ref()
+            .is_some_and(|(reason, _)| !reason.starts_with("Resize"));
+        is_left || self.resizes.iter().any(|resize| !resize.grows)
+    }
+
     /// A strategic merge patch that applies only to the version of the pod that was judged.
     pub fn patch(&self, pod: &Pod) -> Value {
         let mut spec = json!({});
@@ -302,6 +311,10 @@ mod tests {
             }
         );
         assert_eq!(cpu_after(&large(json!({})), 1030.0), Some(0.02));
+        assert_eq!(
+            [1029.0, 1030.0].map(|now| decide(&large(json!({})), now).is_overdue()),
+            [false, true]
+        );
         assert_eq!(cpu_after(&large(json!({"ready": false})), 1100.0), None);
         assert_eq!(
             decide(&large(json!({"ready": false})), 1630.0)

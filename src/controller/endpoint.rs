@@ -10,6 +10,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use kube::runtime::reflector::Store;
 use tokio::net::TcpListener;
 
+use super::decide::decide;
 use super::pod::Pod;
 
 #[derive(Default)]
@@ -55,9 +56,15 @@ fn answer(path: &str, counters: &Counters, stores: &[Store<Pod>]) -> (StatusCode
             let text = format!(
                 "# HELP bootfit_controller_resizes_total Resize requests, by result.\n# TYPE bootfit_controller_resizes_total counter\n{resizes}\
                  # HELP bootfit_controller_errors_total Failed calls and lost watches.\n# TYPE bootfit_controller_errors_total counter\nbootfit_controller_errors_total {}\n\
-                 # HELP bootfit_controller_pods Pods being watched.\n# TYPE bootfit_controller_pods gauge\nbootfit_controller_pods {}\n",
+                 # HELP bootfit_controller_pods Pods being watched.\n# TYPE bootfit_controller_pods gauge\nbootfit_controller_pods {}\n\
+                 # HELP bootfit_controller_pods_overdue Pods that keep their startup size past their time.\n# TYPE bootfit_controller_pods_overdue gauge\nbootfit_controller_pods_overdue {}\n",
                 counters.errors.load(Relaxed),
-                stores.iter().map(Store::len).sum::<usize>()
+                stores.iter().map(Store::len).sum::<usize>(),
+                stores
+                    .iter()
+                    .flat_map(Store::state)
+                    .filter(|pod| decide(pod, chrono::Utc::now().timestamp() as f64).is_overdue())
+                    .count()
             );
             (StatusCode::OK, text)
         }

@@ -13,6 +13,8 @@ pub const SHORTEST_BOOT_SECONDS: f64 = 3.0;
 
 /// A boot with more than this multiple of the typical work was busy with something else too.
 const OUTLIER: f64 = 1.25;
+/// Two scrapes at the usual 15 s.
+const SAMPLES_LAG_SECONDS: f64 = 30.0;
 /// A boot of over so many seconds fades into steady state, and takes this multiple of the work that is seen.
 const LONG_BOOT: (f64, f64) = (150.0, 1.1);
 /// A probe allows this multiple of the boot.
@@ -94,6 +96,18 @@ impl Measured {
             startup.seconds
         };
         Some(startup.cpu_seconds? / unthrottled?.max(SHORTEST_BOOT_SECONDS))
+    }
+
+    /// The same, where it was Ready a little before its samples settled: those show a boot's end a scrape or two late.
+    /// That is taken to mean one core at most.
+    pub fn cores_until_ready(&self) -> Option<f64> {
+        let (startup, cores) = (self.startup?, self.boot_cores()?);
+        let is_its_end = |ready: &f64| Some(ready + SAMPLES_LAG_SECONDS) >= startup.seconds;
+        let ready = startup
+            .ready_seconds
+            .filter(is_its_end)
+            .unwrap_or(f64::INFINITY);
+        Some(cores.max((startup.cpu_seconds? / ready.max(SHORTEST_BOOT_SECONDS)).min(1.0)))
     }
 
     /// How long the boot would take under another limit. Only the time spent at the old limit shrinks.

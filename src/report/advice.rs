@@ -26,8 +26,18 @@ pub fn change(field: Field, from: Option<f64>, to: Option<f64>) -> String {
     }
 }
 
+/// What its pods hold, as the totals count it. Where they were resized, a second line gives the pod template.
 pub fn advised_change(advice: &Advice, field: Field) -> String {
-    change(field, advice.current[field], advice.outcome()[field])
+    let [held, written] = [
+        (advice.held(), advice.held_with_advice()),
+        (advice.current, advice.outcome()),
+    ]
+    .map(|(from, to)| change(field, from[field], to[field]));
+    if held == written {
+        held
+    } else {
+        format!("{held}\ntemplate {written}")
+    }
 }
 
 /// What goes with the advised CPU request: the probe that it needs, and the request that two phases would allow.

@@ -1,11 +1,12 @@
 //! A backtest as tables and a chart.
 
-use super::chart::BLUE;
 use super::chart::bars::{Bars, Panel};
+use super::chart::{BLUE, GREY};
 use super::document::Document;
 use super::{Output, Records};
 use crate::backtest::{Backtest, Score, WorkloadScores};
 use crate::model::finding::count;
+use crate::model::time::{DAY, readable_duration};
 
 /// The others are in the JSON and the CSV.
 const WORKLOADS_SHOWN: usize = 25;
@@ -40,6 +41,7 @@ impl Output for Backtest {
             self.replay_window,
             count(self.starts, "start")
         ));
+        document.text(self.verdict());
         let row = |score: &Score| {
             [
                 name(score),
@@ -149,8 +151,63 @@ impl Output for Backtest {
     }
 }
 
+fn kills(score: &Score) -> String {
+    if score.oom_kills_at_most > score.oom_kills {
+        format!(
+            "{} to {} OOM kills",
+            score.oom_kills, score.oom_kills_at_most
+        )
+    } else {
+        count(score.oom_kills, "OOM kill")
+    }
+}
+
 impl Backtest {
-    pub fn charts(&self) -> [(&'static str, Bars); 2] {
+    /// How far the advice can be trusted.
+    fn verdict(&self) -> String {
+        let [current, own, ..] = &self.strategies[..] else {
+            return String::new();
+        };
+        if own.advised == 0 {
+            return "There was no advice to test, so this says nothing of it.".to_owned();
+        }
+        let judgement = if own.oom_kills > current.oom_kills {
+            "so do not apply it without reading the workloads below"
+        } else if own.oom_kills_at_most > current.oom_kills_at_most {
+            "so it may add kills: read the workloads below first"
+        } else if own.oom_kills_at_most >= current.oom_kills && current.oom_kills > 0 {
+            "so it adds none, and is not shown to cure any"
+        } else if current.oom_kills > 0 {
+            "so it cures some even at worst"
+        } else {
+            "so it adds none"
+        };
+        let late = own
+            .boots_past_budget
+            .filter(|boots| *boots > 0)
+            .map_or_default(|boots| {
+                format!(
+                    " On a busy node, {} would have passed the budget.",
+                    count(boots, "boot")
+                )
+            });
+        let replayed = self.replay_window.seconds();
+        let short = if replayed < DAY {
+            format!(
+                " The replay is only {} long, and misses the day's peak.",
+                readable_duration(replayed)
+            )
+        } else {
+            String::new()
+        };
+        format!(
+            "The advice would have met {}, against {} with today's values, {judgement}.{late}{short}",
+            kills(own),
+            kills(current)
+        )
+    }
+
+    pub fn charts(&self) -> [(&'static str, Bars); 3] {
         let panel = |caption, value: fn(&Score) -> Option<f64>| Panel {
             caption,
             values: self
@@ -158,6 +215,16 @@ impl Backtest {
                 .iter()
                 .map(|score| vec![value(score)])
                 .collect(),
+        };
+        let range = |score: &Score| {
+            vec![
+                Some(score.oom_kills as f64),
+                Some(score.oom_kills_at_most as f64),
+            ]
+        };
+        let kills = Panel {
+            caption: "OOM kills",
+            values: self.strategies.iter().map(range).collect(),
         };
         let bars = |title: &str, panels| Bars {
             title: title.to_owned(),
@@ -169,10 +236,19 @@ impl Backtest {
         [
             (
                 "backtest-harm",
+                Bars {
+                    series: vec![("at least", BLUE), ("at most", GREY)],
+                    ..bars("What would have been killed", vec![kills])
+                },
+            ),
+            (
+                "backtest-boots",
                 bars(
-                    "What would have gone wrong",
+                    "What would have booted slowly",
                     vec![
-                        panel("OOM kills", |score| Some(score.oom_kills as f64)),
+                        panel("boots past their budget", |score| {
+                            score.boots_past_budget.map(|boots| boots as f64)
+                        }),
                         panel("throttled starts", |score| {
                             score.throttled_starts.map(|starts| starts as f64)
                         }),

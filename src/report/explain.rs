@@ -1,5 +1,6 @@
 //! One workload in full: every start, the evidence and the arithmetic.
 
+use crate::model::resources::Role;
 use crate::model::runtime::Runtime;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -66,6 +67,24 @@ impl Output for Explanation {
     }
 }
 
+/// `sidecar cache`.
+pub fn title(advice: &Advice) -> String {
+    format!(
+        "{} {}",
+        role(advice).unwrap_or("container"),
+        advice.container
+    )
+}
+
+/// `None` for an ordinary container.
+pub fn role(advice: &Advice) -> Option<&'static str> {
+    match advice.role {
+        Role::App => None,
+        Role::Init => Some("init container"),
+        Role::Sidecar => Some("sidecar"),
+    }
+}
+
 pub fn verdict(advice: &Advice) -> Document {
     let mut document = Document::default();
     let reasons = if advice.confidence_reasons.is_empty() {
@@ -114,10 +133,24 @@ pub fn arithmetic(advice: &Advice) -> Document {
             steps.join("; "),
         ]
     };
-    document.table(
-        ["Value", "Current", "Advised", "Arithmetic"],
-        FIELDS.map(row),
-    );
+    let today = if advice.resized.is_some() {
+        "Template"
+    } else {
+        "Current"
+    };
+    document.table(["Value", today, "Advised", "Arithmetic"], FIELDS.map(row));
+    if let Some(resized) = advice.resized {
+        let moved = FIELDS
+            .into_iter()
+            .filter(|field| resized[*field] != advice.current[*field]);
+        let values = Vec::from_iter(
+            moved.map(|field| format!("a {} of {}", field.title(), field.readable(resized[field]))),
+        );
+        document.text(format!(
+            "Its newest pod was resized in place to {}, which is what the totals count.",
+            values.join(" and ")
+        ));
+    }
     match advice.basis {
         Basis::AllReleases => {}
         Basis::HeavierCurrentRelease => {
@@ -148,6 +181,7 @@ pub fn arithmetic(advice: &Advice) -> Document {
     let probe = advice.probe_to_check().map_or_default(|seconds| {
     format!("# With these values, a startupProbe must allow {seconds}s: periodSeconds 10, failureThreshold {}.\n", (seconds / 10.0).ceil() + 1.0)
 });
+    document.text(format!("For {}:", title(advice)));
     document.code("yaml", advised.to_yaml() + &probe);
     document
 }
@@ -173,7 +207,13 @@ pub fn evidence(advice: &Advice) -> Document {
         row(
             "Length",
             boot.seconds,
-            advice.steady.map(|steady| steady.seconds),
+            advice.steady.map(|steady| steady.span_seconds),
+            duration,
+        ),
+        row(
+            "Summed over replicas",
+            None,
+            Some(steady.seconds).filter(|sum| *sum > 1.1 * steady.span_seconds),
             duration,
         ),
         row("Time to Ready", boot.ready_seconds, None, duration),

@@ -10,9 +10,11 @@ use crate::model::finding::word;
 use crate::model::resources::Resource;
 use crate::model::stats;
 use crate::model::time::{readable_duration, timestamp};
-use crate::weekly::{Figures, NamespaceReport, Pick, Report};
+use crate::weekly::{Figures, NamespaceReport, Pick, QuotaUse, Report, Standing};
 
 const NAMESPACES_CHARTED: usize = 15;
+/// In each list at the top.
+pub const LINES_SHOWN: usize = 20;
 const WINDOWS_CHARTED: usize = 26;
 
 pub const COLUMNS: [&str; 8] = [
@@ -27,7 +29,7 @@ pub const COLUMNS: [&str; 8] = [
 ];
 
 fn ratio(value: Option<f64>) -> String {
-    or_dash(value, |ratio| format!("{ratio:.1}"))
+    or_dash(value, |ratio| format!("{ratio:.2}"))
 }
 
 impl NamespaceReport {
@@ -40,8 +42,65 @@ impl NamespaceReport {
             .join(":")
     }
 
-    /// A cell for each of [`COLUMNS`], with the number that it sorts by.
-    pub fn cells(&self) -> [(String, Option<f64>); 8] {
+    pub fn cells(&self) -> Cells {
+        self.standing.cells(
+            self.name(),
+            stats::max(self.quota.iter().map(|quota| quota.used_ratio)),
+        )
+    }
+
+    pub fn sentences(&self, currency: Option<&str>) -> Vec<String> {
+        let used = |quota: &QuotaUse| {
+            format!(
+                "{} of {} in {}",
+                percent(quota.used_ratio),
+                quota.field.key(),
+                quota.name
+            )
+        };
+        let quotas = (!self.quota.is_empty()).then(|| {
+            format!(
+                "Quota used: {}.",
+                Vec::from_iter(self.quota.iter().map(used)).join(", ")
+            )
+        });
+        self.standing
+            .sentences(currency)
+            .into_iter()
+            .chain(quotas)
+            .collect()
+    }
+}
+
+/// A cell for each of [`COLUMNS`], with the number that it sorts by.
+pub type Cells = [(String, Option<f64>); 8];
+
+fn freed(cores: f64, bytes: f64, saving: Option<f64>, currency: Option<&str>) -> String {
+    let verb = |amount: f64| if amount < 0.0 { "adds " } else { "frees " };
+    let second = if verb(bytes) == verb(cores) {
+        ""
+    } else {
+        verb(bytes)
+    };
+    let (cpu, memory) = (
+        Resource::Cpu.readable_total(cores.abs()),
+        Resource::Memory.readable_total(bytes.abs()),
+    );
+    let money = saving.zip(currency).map_or_default(|(saving, currency)| {
+        format!(
+            ", which {} {:.2} {currency} a month",
+            if saving < 0.0 { "costs" } else { "saves" },
+            saving.abs()
+        )
+    });
+    format!(
+        "{}{cpu} of CPU and {second}{memory} of memory{money}",
+        verb(cores)
+    )
+}
+
+impl Standing {
+    pub fn cells(&self, name: String, quota: Option<f64>) -> Cells {
         let now = &self.figures;
         let against = |figure: fn(&Figures) -> Option<f64>, show: fn(Option<f64>) -> String| {
             let mark = |before: &Figures| if before.is_partial() { "*" } else { "" };
@@ -57,10 +116,9 @@ impl NamespaceReport {
         } else {
             throttled(now.young_throttled_ratio)
         };
-        let quota = stats::max(self.quota.iter().map(|quota| quota.used_ratio));
         let kills = now.startup_oom_kills.zip(now.steady_oom_kills);
         [
-            (self.name(), None),
+            (name, None),
             (word(&now.verdict), Some(f64::from(now.verdict as u8))),
             against(|figures| figures.cpu_ratio, ratio),
             against(|figures| figures.memory_ratio, ratio),
@@ -83,34 +141,22 @@ impl NamespaceReport {
     }
 
     pub fn sentences(&self, currency: Option<&str>) -> Vec<String> {
-        let saving = self
-            .monthly_saving
-            .zip(currency)
-            .map_or_default(|(saving, currency)| {
-                format!(", and save {saving:.2} {currency} a month")
-            });
         let advised = self
             .advised_cpu_ratio
             .or(self.advised_memory_ratio)
             .map(|_| {
                 format!(
-                    "The advice would give ratios of {} for CPU and {} for memory{saving}.",
+                    "The advice {}. The ratios would be {} for CPU and {} for memory.",
+                    freed(
+                        self.freed_cpu_cores,
+                        self.freed_memory_bytes,
+                        self.monthly_saving,
+                        currency
+                    ),
                     ratio(self.advised_cpu_ratio),
                     ratio(self.advised_memory_ratio)
                 )
             });
-        let quotas: Vec<String> = self
-            .quota
-            .iter()
-            .map(|quota| {
-                format!(
-                    "{} of {} in {}",
-                    percent(quota.used_ratio),
-                    quota.field.key(),
-                    quota.name
-                )
-            })
-            .collect();
         let series = |figure: fn(&Figures) -> Option<f64>| {
             self.history
                 .iter()
@@ -138,11 +184,10 @@ impl NamespaceReport {
             .cloned()
             .chain(trend)
             .chain(advised)
-            .chain((!quotas.is_empty()).then(|| format!("Quota used: {}.", quotas.join(", "))))
             .collect()
     }
 
-    pub fn trend_chart(&self, threshold: f64) -> Option<Bars> {
+    pub fn trend_chart(&self, name: &str, threshold: f64) -> Option<Bars> {
         let windows: Vec<&Figures> = self
             .history
             .iter()
@@ -159,7 +204,7 @@ impl NamespaceReport {
                 .collect(),
         };
         (windows.len() > 1).then(|| Bars {
-            title: format!("{}: requests ÷ usage, by the window's end", self.name()),
+            title: format!("{name}: requests ÷ usage over time"),
             categories: windows
                 .iter()
                 .map(|figures| {
@@ -215,22 +260,32 @@ impl Pick {
     }
 
     pub fn freed_cell(&self, currency: Option<&str>) -> String {
-        let money = self
-            .monthly_saving
-            .zip(currency)
-            .map_or_default(|(saving, currency)| format!(", {saving:.2} {currency} a month"));
-        format!(
-            "{}, {}{money}",
-            Resource::Cpu.readable_total(self.freed_cpu_cores),
-            Resource::Memory.readable_total(self.freed_memory_bytes)
+        freed(
+            self.freed_cpu_cores,
+            self.freed_memory_bytes,
+            self.monthly_saving,
+            currency,
         )
     }
 }
 
 impl Output for Report {
     fn document(&self) -> Document {
-        let (mut document, currency) = (Document::default(), self.currency.as_deref());
-        document.heading(format!("Requests ÷ usage, {}", self.window));
+        let (mut document, currency) = (
+            self.digest(&format!("In all, {}", self.window), LINES_SHOWN),
+            self.currency.as_deref(),
+        );
+        document.heading("Requests ÷ usage");
+        let mut team_columns = COLUMNS;
+        team_columns[0] = "Team";
+        document.table(
+            team_columns,
+            self.teams.iter().map(|own| {
+                own.standing
+                    .cells(own.team.clone(), None)
+                    .map(|cell| cell.0)
+            }),
+        );
         document.table(
             COLUMNS,
             self.namespaces
@@ -242,7 +297,11 @@ impl Output for Report {
             .for_each(|text| document.text(text));
         for namespace in &self.namespaces {
             document.section(
-                format!("{}: {}", namespace.name(), word(&namespace.figures.verdict)),
+                format!(
+                    "{}: {}",
+                    namespace.name(),
+                    word(&namespace.standing.figures.verdict)
+                ),
                 namespace.sentences(currency),
             );
         }
@@ -282,7 +341,7 @@ impl Report {
     pub fn legend(&self) -> Option<&'static str> {
         self.namespaces
             .iter()
-            .filter_map(|namespace| namespace.previous.as_ref())
+            .filter_map(|namespace| namespace.standing.previous.as_ref())
             .any(Figures::is_partial)
             .then_some("* Only part of the window before has data.")
     }
@@ -300,7 +359,7 @@ impl Report {
             .collect();
         [
             ("Restart most", "Restarts", restarting),
-            ("Free most", "Frees", freeing),
+            ("Free most", "Effect", freeing),
         ]
         .into_iter()
         .filter(|list: &List| !list.2.is_empty())
@@ -308,15 +367,17 @@ impl Report {
 
     pub fn chart(&self, threshold: f64) -> Bars {
         let shown = &self.namespaces[..self.namespaces.len().min(NAMESPACES_CHARTED)];
-        let has_previous = shown.iter().any(|namespace| namespace.previous.is_some());
+        let has_previous = shown
+            .iter()
+            .any(|namespace| namespace.standing.previous.is_some());
         let skipped = usize::from(!has_previous);
         let panel = |caption,
                      figure: fn(&Figures) -> Option<f64>,
                      advised: fn(&NamespaceReport) -> Option<f64>| {
             let row = |namespace: &NamespaceReport| {
                 [
-                    namespace.previous.as_ref().and_then(figure),
-                    figure(&namespace.figures),
+                    namespace.standing.previous.as_ref().and_then(figure),
+                    figure(&namespace.standing.figures),
                     advised(namespace),
                 ][skipped..]
                     .to_vec()
@@ -346,91 +407,15 @@ impl Report {
                 panel(
                     "CPU, times usage",
                     |figures| figures.cpu_ratio,
-                    |own| own.advised_cpu_ratio,
+                    |own| own.standing.advised_cpu_ratio,
                 ),
                 panel(
                     "memory, times usage",
                     |figures| figures.memory_ratio,
-                    |own| own.advised_memory_ratio,
+                    |own| own.standing.advised_memory_ratio,
                 ),
             ],
             threshold: Some((threshold, "over-requested")),
         }
-    }
-
-    /// Gauges for a dashboard. An unknown figure has no sample.
-    pub fn open_metrics(&self) -> String {
-        type Samples = Vec<(&'static str, Option<f64>)>;
-        let count = |kills: Option<usize>| kills.map(|kills| kills as f64);
-        type Gauge<'a> = (&'a str, &'a str, &'a dyn Fn(&NamespaceReport) -> Samples);
-        let gauges: [Gauge; 6] = [
-            ("request_usage_ratio", "Requests over usage.", &|own| {
-                vec![
-                    (",resource=\"cpu\"", own.figures.cpu_ratio),
-                    (",resource=\"memory\"", own.figures.memory_ratio),
-                ]
-            }),
-            (
-                "advised_request_usage_ratio",
-                "The same with the advice.",
-                &|own| {
-                    vec![
-                        (",resource=\"cpu\"", own.advised_cpu_ratio),
-                        (",resource=\"memory\"", own.advised_memory_ratio),
-                    ]
-                },
-            ),
-            (
-                "throttled_ratio",
-                "Share of CFS periods throttled.",
-                &|own| {
-                    vec![
-                        (",age=\"young\"", own.figures.young_throttled_ratio),
-                        (",age=\"old\"", own.figures.old_throttled_ratio),
-                    ]
-                },
-            ),
-            ("oom_kills", "OOM kills in the window.", &|own| {
-                vec![
-                    (",phase=\"startup\"", count(own.figures.startup_oom_kills)),
-                    (",phase=\"steady\"", count(own.figures.steady_oom_kills)),
-                ]
-            }),
-            ("ready_seconds", "Typical time to Ready.", &|own| {
-                vec![("", own.figures.ready_seconds)]
-            }),
-            (
-                "coverage_ratio",
-                "Share of the window that has data.",
-                &|own| vec![("", Some(own.figures.coverage))],
-            ),
-        ];
-        let quoted = |text: &str| {
-            text.replace('\\', r"\\")
-                .replace('"', "\\\"")
-                .replace('\n', r"\n")
-        };
-        let mut text = String::new();
-        for (name, help, samples) in gauges {
-            text += &format!(
-                "# TYPE bootfit_namespace_{name} gauge\n# HELP bootfit_namespace_{name} {help}\n"
-            );
-            for own in &self.namespaces {
-                let cluster = own
-                    .cluster
-                    .as_ref()
-                    .map_or_default(|cluster| format!("cluster=\"{}\",", quoted(cluster)));
-                for (labels, value) in samples(own)
-                    .into_iter()
-                    .filter_map(|(labels, value)| Some((labels, value?)))
-                {
-                    text += &format!(
-                        "bootfit_namespace_{name}{{{cluster}namespace=\"{}\"{labels}}} {value}\n",
-                        quoted(&own.namespace)
-                    );
-                }
-            }
-        }
-        text + "# EOF\n"
     }
 }

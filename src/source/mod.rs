@@ -7,6 +7,8 @@ pub mod snapshot;
 
 use std::collections::BTreeSet;
 
+use std::collections::HashMap;
+
 use anyhow::{Result, bail};
 
 use self::prometheus::Prometheus;
@@ -16,6 +18,9 @@ use crate::model::node::Node;
 use crate::model::shard::Shard;
 use crate::model::survey::Survey;
 use crate::model::time::Window;
+
+/// A label's values: by cluster and namespace, and then by pod. The namespace's own is under no name.
+pub type Labelled = HashMap<(Option<String>, String), HashMap<String, String>>;
 
 pub enum Source {
     Prometheus(Prometheus),
@@ -42,6 +47,14 @@ impl Source {
         match self {
             Self::Prometheus(server) => server.nodes(),
             Self::Snapshot(snapshot) => snapshot.nodes(),
+        }
+    }
+
+    /// A snapshot keeps no labels.
+    pub fn labelled(&self, label: &str) -> Result<Labelled> {
+        match self {
+            Self::Prometheus(server) => server.labelled(label),
+            Self::Snapshot(_) => Ok(Labelled::new()),
         }
     }
 
@@ -89,6 +102,11 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// It leaves no pod of its clusters out.
+    pub fn is_whole(&self) -> bool {
+        self.namespaces.is_empty() && self.excluded.is_empty()
+    }
+
     pub fn has_namespace(&self, name: &str) -> bool {
         (self.namespaces.is_empty() || self.namespaces.iter().any(|wanted| wanted == name))
             && !self.excluded.iter().any(|own| own.covers_all_of(name))

@@ -1,22 +1,37 @@
-//! The namespace report: what is reserved against what is used, this window and the one before.
+//! The weekly report: what is reserved against what is used, and what went wrong, in this window and the one before.
 
+mod figures;
+mod picks;
+mod sentences;
+mod teams;
 mod verdict;
 
-use crate::model::kind::WorkloadKind;
-use crate::model::prices::Prices;
+use std::collections::{BTreeMap, HashMap};
+
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::figures::Excess;
+pub use self::figures::Figures;
+use self::picks::Signs;
+pub use self::picks::{Pick, Trouble};
+pub use self::teams::Teams;
 pub use self::verdict::{Thresholds, Verdict};
-use crate::model::advice::{Advice, SCHEMA, by_workload, pod_charge};
-use crate::model::profile::{NamespaceProfile, Phase, Profile};
-use crate::model::resources::{Field, Resource, Resources};
+use crate::model::advice::{Advice, SCHEMA, request_totals};
+use crate::model::exclusion::Exclusion;
+use crate::model::inventory::{Namespace, Owner};
+use crate::model::prices::Prices;
+use crate::model::profile::{ContainerKey, NamespaceProfile, WorkloadProfile};
+use crate::model::resources::{Field, Resource};
 use crate::model::stats::{self, rounded};
 use crate::model::time::Window;
-use crate::model::usage::Usage;
 use crate::sizing::rank::worth;
+use crate::verify::Verified;
 
 const LIST_LENGTH: usize = 10;
+/// How many workloads a sentence or a digest names.
+pub const LEADERS: usize = 5;
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -24,43 +39,45 @@ const LIST_LENGTH: usize = 10;
 pub struct Options {
     pub thresholds: Thresholds,
     pub prices: Option<Prices>,
+    /// The label of a pod or a namespace that names its team.
+    pub team_label: Option<String>,
+    /// Each team's `NAMESPACE` or `NAMESPACE/WORKLOAD` patterns.
+    pub teams: BTreeMap<String, Vec<Exclusion>>,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, JsonSchema)]
 pub struct Report {
     pub schema: u32,
     pub window: Window,
+    pub total: Standing,
+    /// Those that got worse come first.
+    pub troubles: Vec<Trouble>,
+    /// Of requests and limits in this window, worst first.
+    pub changes: Vec<Verified>,
+    /// `null` without node series, or where only a part of a cluster was read.
+    pub nodes: Option<Nodes>,
     /// Worst first.
     pub namespaces: Vec<NamespaceReport>,
+    pub teams: Vec<TeamReport>,
     pub restart_most: Vec<Pick>,
     pub free_most: Vec<Pick>,
     /// `null` unless prices are configured.
     pub currency: Option<String>,
 }
 
-/// One namespace in one window. A ratio is requests of scheduled, unfinished pods over usage, each summed over the window.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Figures {
-    pub window: Window,
-    /// The share of the window that has data.
-    pub coverage: f64,
-    pub cpu_ratio: Option<f64>,
-    pub memory_ratio: Option<f64>,
-    pub verdict: Verdict,
-    /// In a container's first five minutes. `null` where no young container had a CPU limit.
-    pub young_throttled_ratio: Option<f64>,
-    pub old_throttled_ratio: Option<f64>,
-    pub starts: usize,
-    pub startup_oom_kills: Option<usize>,
-    pub steady_oom_kills: Option<usize>,
-    /// The mean over containers of their typical time to Ready.
-    pub ready_seconds: Option<f64>,
+/// Each need leaves room to lose a node in each pool.
+#[derive(Serialize, JsonSchema)]
+pub struct Nodes {
+    pub today: usize,
+    pub needed_today: usize,
+    /// With the advice for the first five of `free_most`.
+    pub needed_with_top_five: usize,
+    pub needed_with_advice: usize,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct NamespaceReport {
-    pub cluster: Option<String>,
-    pub namespace: String,
+/// How the fleet, a team or a namespace stands.
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct Standing {
     #[serde(flatten)]
     pub figures: Figures,
     /// `null` when the window before has no data.
@@ -69,13 +86,17 @@ pub struct NamespaceReport {
     pub history: Vec<Figures>,
     pub advised_cpu_ratio: Option<f64>,
     pub advised_memory_ratio: Option<f64>,
-    pub quota: Vec<QuotaUse>,
     /// Cores, over running pods.
     pub cpu_excess: Excess,
     /// Bytes, over running pods.
     pub memory_excess: Excess,
-    /// The workloads that hold most of the excess.
+    /// By the advice, over running pods.
+    pub freed_cpu_cores: f64,
+    pub freed_memory_bytes: f64,
+    /// The workloads in which the advice frees most.
     pub over_requested_by: Vec<String>,
+    /// Their share of all that it frees.
+    pub over_requested_share: Option<f64>,
     /// The workloads whose boots are throttled.
     pub throttled_boots: Vec<String>,
     pub monthly_saving: Option<f64>,
@@ -83,342 +104,313 @@ pub struct NamespaceReport {
     pub summary: Vec<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, JsonSchema)]
+pub struct NamespaceReport {
+    pub cluster: Option<String>,
+    pub namespace: String,
+    #[serde(flatten)]
+    pub standing: Standing,
+    pub quota: Vec<QuotaUse>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct TeamReport {
+    pub team: String,
+    #[serde(flatten)]
+    pub standing: Standing,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct QuotaUse {
     pub name: String,
     pub field: Field,
     pub used_ratio: f64,
 }
 
-/// Requests above steady need.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Excess {
-    /// The part that a boot does use.
-    pub sized_for_boot: f64,
-    pub plain: f64,
+/// Whose figures they are.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Scope {
+    Fleet,
+    Team(String),
+    /// With its cluster.
+    Namespace(Option<String>, String),
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Pick {
-    pub cluster: Option<String>,
-    pub namespace: String,
-    pub kind: WorkloadKind,
-    pub workload: String,
-    pub restarts: usize,
-    pub oom_kills: usize,
-    pub freed_cpu_cores: f64,
-    pub freed_memory_bytes: f64,
-    pub monthly_saving: Option<f64>,
-    pub containers: Vec<PickedContainer>,
+/// Figures from other windows.
+pub type History = HashMap<Scope, Vec<Figures>>;
+pub type WorkloadKey = (Option<String>, String, Owner);
+
+fn key(namespace: &Namespace, owner: &Owner) -> WorkloadKey {
+    (
+        namespace.cluster.clone(),
+        namespace.name.clone(),
+        Owner {
+            guessed: false,
+            ..owner.clone()
+        },
+    )
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct PickedContainer {
-    pub container: String,
-    pub current: Resources,
-    pub recommended: Option<Resources>,
-    /// What a startup probe must allow, where the advice lowers the CPU request.
-    pub startup_probe_seconds: Option<f64>,
+/// One workload in one window.
+pub struct Member<'a> {
+    pub namespace: &'a Namespace,
+    pub profile: &'a WorkloadProfile,
+    /// Empty for an earlier window.
+    pub containers: Vec<&'a Advice>,
 }
 
-/// Figures from some other window, for the namespace with this cluster and name.
-pub type Earlier = (Option<String>, String, Figures);
-
-impl Figures {
-    /// `None` when the namespace has no samples in the window.
-    pub fn new(
-        profile: &NamespaceProfile,
-        window: Window,
-        thresholds: &Thresholds,
-    ) -> Option<Self> {
-        let usage = total_usage(profile);
-        let containers = || {
-            profile
-                .workloads
-                .iter()
-                .flat_map(|workload| &workload.containers)
-        };
-        let kills = |phase| {
-            let count = |profile: &Profile| {
-                profile
-                    .kills
+impl<'a> Member<'a> {
+    pub fn all(
+        profiles: &'a [NamespaceProfile],
+        advised: impl Iterator<Item = &'a Advice>,
+    ) -> Vec<Self> {
+        let advice_of: HashMap<ContainerKey, &Advice> =
+            advised.map(|advice| (advice.key(), advice)).collect();
+        let mut members = Vec::new();
+        for NamespaceProfile {
+            namespace,
+            workloads,
+        } in profiles
+        {
+            for profile in workloads {
+                let keys = profile
+                    .containers
                     .iter()
-                    .filter(|kill| kill.phase == phase)
-                    .count()
-            };
-            containers()
-                .any(|profile| profile.status_known)
-                .then(|| containers().map(count).sum())
-        };
-        let ready: Vec<f64> = containers()
-            .filter_map(|profile| profile.startup?.ready_seconds)
-            .collect();
-        let [cpu_ratio, memory_ratio] =
-            [0, 1].map(|index| ratio(usage.requested[index], usage.used[index]));
-        (usage.covered != 0 || usage.pod_seconds > 0.0).then(|| Self {
-            window,
-            coverage: rounded(usage.coverage(), 2),
-            cpu_ratio,
-            memory_ratio,
-            verdict: thresholds.judge(&usage, [cpu_ratio, memory_ratio]),
-            young_throttled_ratio: usage.young.ratio(),
-            old_throttled_ratio: usage.old.ratio(),
-            starts: containers().map(|profile| profile.starts.len()).sum(),
-            startup_oom_kills: kills(Phase::Startup),
-            steady_oom_kills: kills(Phase::Steady),
-            ready_seconds: stats::ratio(ready.iter().sum(), ready.len() as f64)
-                .map(|seconds| rounded(seconds, 1)),
-        })
-    }
-
-    pub fn worst_ratio(&self) -> Option<f64> {
-        stats::max_known([self.cpu_ratio, self.memory_ratio])
-    }
-}
-
-fn total_usage(profile: &NamespaceProfile) -> Usage {
-    profile
-        .workloads
-        .iter()
-        .fold(Usage::default(), |total, workload| {
-            total.plus(&workload.usage)
-        })
-}
-
-fn ratio(requested: f64, used: f64) -> Option<f64> {
-    stats::ratio(requested, used)
-        .filter(|ratio| *ratio > 0.0)
-        .map(|ratio| rounded(ratio, 3))
-}
-
-pub fn report(
-    profiles: &[NamespaceProfile],
-    advised: &[&Advice],
-    window: Window,
-    earlier: &[Earlier],
-    options: &Options,
-) -> Report {
-    let workloads = by_workload(advised.iter().copied());
-    let mut by_namespace: std::collections::HashMap<_, Vec<&[&Advice]>> = Default::default();
-    workloads.iter().for_each(|containers| {
-        by_namespace
-            .entry((&containers[0].cluster, &containers[0].namespace))
-            .or_default()
-            .push(containers)
-    });
-    let one = |profile: &NamespaceProfile| {
-        namespace(
-            profile,
-            by_namespace.get(&(&profile.namespace.cluster, &profile.namespace.name))?,
-            window,
-            earlier,
-            options,
-        )
-    };
-    let mut namespaces: Vec<NamespaceReport> = profiles.iter().filter_map(one).collect();
-    let rank = |report: &NamespaceReport| (report.figures.verdict, report.figures.worst_ratio());
-    namespaces.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).expect("ratios are finite"));
-
-    let top = |score: &dyn Fn(&Pick) -> f64| {
-        let mut picks: Vec<Pick> = workloads
-            .iter()
-            .map(|containers| pick(containers, options))
-            .filter(|pick| score(pick) > 0.0)
-            .collect();
-        picks.sort_by(|a, b| score(b).total_cmp(&score(a)));
-        picks.into_iter().take(LIST_LENGTH).collect()
-    };
-    Report {
-        schema: SCHEMA,
-        window,
-        namespaces,
-        restart_most: top(&|pick| pick.restarts as f64),
-        free_most: top(&|pick| {
-            pick.monthly_saving
-                .unwrap_or(worth(pick.freed_cpu_cores, pick.freed_memory_bytes))
-        }),
-        currency: options
-            .prices
-            .as_ref()
-            .map(|prices| prices.currency.clone()),
-    }
-}
-
-fn pick(containers: &[&Advice], options: &Options) -> Pick {
-    let Advice {
-        cluster,
-        namespace,
-        kind,
-        workload,
-        ..
-    } = containers[0];
-    let [cores, bytes] = Resource::ALL
-        .map(|resource| crate::model::advice::request_totals(containers.iter().copied(), resource))
-        .map(|(now, advised)| rounded(now - advised, 3));
-    Pick {
-        cluster: cluster.clone(),
-        namespace: namespace.clone(),
-        kind: kind.clone(),
-        workload: workload.clone(),
-        restarts: containers.iter().map(|advice| advice.restarts).sum(),
-        oom_kills: containers.iter().map(|advice| advice.kills.len()).sum(),
-        freed_cpu_cores: cores,
-        freed_memory_bytes: bytes,
-        monthly_saving: options
-            .prices
-            .as_ref()
-            .map(|prices| rounded(prices.monthly(cores, bytes), 2)),
-        containers: containers
-            .iter()
-            .map(|advice| PickedContainer {
-                container: advice.container.clone(),
-                current: advice.held(),
-                recommended: advice.recommended,
-                startup_probe_seconds: advice.probe_to_check(),
-            })
-            .collect(),
-    }
-}
-
-fn excess(advice: &Advice, resource: Resource) -> Excess {
-    let (Some(steady), Some(request)) = (advice.steady, advice.held()[resource.request()]) else {
-        return Excess::default();
-    };
-    let (need, boot) = match resource {
-        Resource::Cpu => (steady.cpu_p95_cores, advice.measured().boot_cores()),
-        Resource::Memory => (
-            steady.memory_p95_bytes,
-            advice.startup.and_then(|startup| startup.memory_peak_bytes),
-        ),
-    };
-    let (need, replicas) = (
-        need.unwrap_or(request).min(request),
-        f64::from(advice.replicas),
-    );
-    let boot = boot.unwrap_or(0.0).clamp(need, request);
-    Excess {
-        sized_for_boot: replicas * (boot - need),
-        plain: replicas * (request - boot),
-    }
-}
-
-fn namespace(
-    profile: &NamespaceProfile,
-    workloads: &[&[&Advice]],
-    window: Window,
-    earlier: &[Earlier],
-    options: &Options,
-) -> Option<NamespaceReport> {
-    let (own, used) = (&profile.namespace, total_usage(profile).used);
-    let figures = Figures::new(profile, window, &options.thresholds)?;
-    // A report run a little early or late overlaps this window slightly, and still counts as earlier.
-    let is_earlier = |other: &Figures| {
-        other.coverage > 0.0 && other.window.end <= window.start + 0.25 * window.seconds()
-    };
-    let mut history: Vec<Figures> = earlier
-        .iter()
-        .filter(|(cluster, name, other)| {
-            (cluster, name) == (&own.cluster, &own.name) && is_earlier(other)
-        })
-        .map(|entry| entry.2.clone())
-        .collect();
-    history.sort_by(|a, b| a.window.end.total_cmp(&b.window.end));
-    history.dedup_by(|next, last| {
-        let is_same = next.window.end - last.window.end < 0.25 * next.window.seconds();
-        if is_same && next.coverage >= last.coverage {
-            std::mem::swap(next, last);
+                    .map(|own| ContainerKey::new(namespace, &profile.owner, &own.name));
+                members.push(Self {
+                    namespace,
+                    profile,
+                    containers: keys
+                        .filter_map(|key| advice_of.get(&key).copied())
+                        .collect(),
+                });
+            }
         }
-        is_same
-    });
-    let previous = history
-        .last()
-        .filter(|last| last.window.end >= window.start - 0.5 * window.seconds())
-        .cloned();
+        members
+    }
 
-    let pod_seconds: std::collections::HashMap<_, f64> = profile
-        .workloads
-        .iter()
-        .map(|workload| {
-            (
-                (&workload.owner.kind, &workload.owner.name),
-                workload.usage.pod_seconds,
-            )
-        })
-        .collect();
-    let [advised_cpu_ratio, advised_memory_ratio] = Resource::ALL.map(|resource| {
-        let reserved = |containers: &&[&Advice]| {
-            pod_seconds[&(&containers[0].kind, &containers[0].workload)]
-                * pod_charge(containers.iter().copied(), |advice| {
-                    advice.held_with_advice()[resource.request()]
-                })
-        };
-        ratio(
-            workloads.iter().map(reserved).sum(),
-            used[resource as usize],
-        )
-    });
-    let sum = |containers: &[&Advice], resource| {
-        let parts = containers.iter().map(|advice| excess(advice, resource));
-        parts.fold(Excess::default(), |sum, part| Excess {
-            sized_for_boot: rounded(sum.sized_for_boot + part.sized_for_boot, 3),
-            plain: rounded(sum.plain + part.plain, 3),
-        })
-    };
-    let [cpu_excess, memory_excess] =
-        Resource::ALL.map(|resource| sum(&workloads.concat(), resource));
-    let leaders = |score: &dyn Fn(&[&Advice]) -> f64| {
-        let mut scored: Vec<(f64, &String)> = workloads
+    fn key(&self) -> WorkloadKey {
+        key(self.namespace, &self.profile.owner)
+    }
+
+    fn freed(&self) -> [f64; 2] {
+        Resource::ALL
+            .map(|resource| request_totals(self.containers.iter().copied(), resource))
+            .map(|(now, advised)| now - advised)
+    }
+}
+
+pub fn by_namespace<'a>(members: &[&'a Member<'a>]) -> IndexMap<Scope, Vec<&'a Member<'a>>> {
+    let mut namespaces: IndexMap<Scope, Vec<&Member>> = IndexMap::new();
+    for member in members {
+        let Namespace { cluster, name, .. } = member.namespace;
+        namespaces
+            .entry(Scope::Namespace(cluster.clone(), name.clone()))
+            .or_default()
+            .push(member);
+    }
+    namespaces
+}
+
+/// The members with a score above zero, highest first.
+fn ranked<'a>(
+    members: &[&'a Member<'a>],
+    score: impl Fn(&Member) -> f64,
+) -> Vec<(f64, &'a Member<'a>)> {
+    let mut scored = Vec::from_iter(
+        members
             .iter()
-            .map(|containers| (score(containers), &containers[0].workload))
-            .filter(|entry| entry.0 > 0.0)
-            .collect();
-        scored.sort_by(|a, b| b.0.total_cmp(&a.0));
-        scored
-            .into_iter()
-            .take(5)
-            .map(|entry| entry.1.clone())
-            .collect()
-    };
-    let quota = own.policy.quotas.iter().flat_map(|quota| {
+            .map(|own| (score(own), *own))
+            .filter(|own| own.0 > 0.0),
+    );
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+    scored
+}
+
+fn quota_use(namespace: &Namespace) -> Vec<QuotaUse> {
+    let uses = namespace.policy.quotas.iter().flat_map(|quota| {
         Field::ALL.into_iter().filter_map(|field| {
+            let used_ratio = rounded(stats::ratio(quota.used[field]?, quota.hard[field]?)?, 3);
             Some(QuotaUse {
                 name: quota.name.clone(),
                 field,
-                used_ratio: rounded(stats::ratio(quota.used[field]?, quota.hard[field]?)?, 3),
+                used_ratio,
             })
         })
     });
-    let mut report = NamespaceReport {
-        cluster: own.cluster.clone(),
-        namespace: own.name.clone(),
-        figures,
-        previous,
-        history,
-        advised_cpu_ratio,
-        advised_memory_ratio,
-        quota: quota.collect(),
-        cpu_excess,
-        memory_excess,
-        over_requested_by: leaders(&|containers| {
-            let [cores, bytes] = Resource::ALL
-                .map(|resource| sum(containers, resource))
-                .map(|excess| excess.sized_for_boot + excess.plain);
-            worth(cores, bytes)
-        }),
-        throttled_boots: leaders(&|containers| {
-            containers
+    uses.collect()
+}
+
+pub struct Reporter<'a> {
+    pub window: Window,
+    pub history: &'a History,
+    pub options: &'a Options,
+}
+
+impl Reporter<'_> {
+    /// For the fleet or a team, from its workloads now and in the window before. `None` if nothing was measured.
+    pub fn report(&self, scope: &Scope, now: &[&Member], before: &[&Member]) -> Option<Report> {
+        let (earlier, mut namespaces, mut troubles) =
+            (by_namespace(before), Vec::new(), Vec::new());
+        for (own, members) in by_namespace(now) {
+            let before = earlier.get(&own).map_or_default(Vec::as_slice);
+            // A team may own only a part of a namespace, which the whole one's history says nothing of.
+            let stored = self.history.get(&own).filter(|_| *scope == Scope::Fleet);
+            let Some(mut standing) = self.standing(&members, before, stored, false) else {
+                continue;
+            };
+            let found = self.troubles(&members, before);
+            standing.summary.splice(..0, sentences::troubles(&found));
+            troubles.extend(found);
+            let namespace = members[0].namespace;
+            namespaces.push(NamespaceReport {
+                cluster: namespace.cluster.clone(),
+                namespace: namespace.name.clone(),
+                standing,
+                quota: quota_use(namespace),
+            });
+        }
+        let rank = |own: &NamespaceReport| {
+            (
+                own.standing.figures.verdict,
+                own.standing.figures.worst_ratio(),
+            )
+        };
+        namespaces.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).expect("ratios are finite"));
+        troubles
+            .sort_by_key(|own| std::cmp::Reverse((own.got_worse == Some(true), own.what.len())));
+        let mut changes = Vec::from_iter(
+            now.iter()
+                .flat_map(|own| Verified::all(own.namespace, own.profile)),
+        );
+        changes.sort_by_cached_key(|own| (own.change.verdict, own.path()));
+        let top = |score: &dyn Fn(&Member) -> f64| {
+            ranked(now, score)
+                .into_iter()
+                .take(LIST_LENGTH)
+                .map(|own| picks::pick(&own.1.containers, self.options))
+                .collect()
+        };
+        Some(Report {
+            schema: SCHEMA,
+            window: self.window,
+            total: self.standing(now, before, self.history.get(scope), true)?,
+            troubles,
+            changes,
+            nodes: None,
+            namespaces,
+            teams: Vec::new(),
+            restart_most: top(&|own| {
+                own.containers
+                    .iter()
+                    .map(|advice| advice.restarts as f64)
+                    .sum()
+            }),
+            free_most: top(&|own| self.value(own.freed())),
+            currency: self
+                .options
+                .prices
+                .as_ref()
+                .map(|prices| prices.currency.clone()),
+        })
+    }
+
+    fn value(&self, [cores, bytes]: [f64; 2]) -> f64 {
+        self.options
+            .prices
+            .as_ref()
+            .map_or(worth(cores, bytes), |prices| prices.monthly(cores, bytes))
+    }
+
+    fn figures_before(&self, before: &[&Member]) -> Option<Figures> {
+        Figures::new(
+            before,
+            Window::ending(self.window.start, self.window.seconds()),
+            &self.options.thresholds,
+        )
+    }
+
+    fn troubles(&self, now: &[&Member], before: &[&Member]) -> Vec<Trouble> {
+        let signs: HashMap<WorkloadKey, Signs> = before
+            .iter()
+            .map(|own| (own.key(), Signs::of(own.profile)))
+            .collect();
+        let is_comparable = self
+            .figures_before(before)
+            .is_some_and(|figures| figures.has_enough_data());
+        let trouble = |own: &&Member| {
+            picks::trouble(
+                own,
+                is_comparable.then(|| signs.get(&own.key()).copied().unwrap_or_default()),
+            )
+        };
+        now.iter().filter_map(trouble).collect()
+    }
+
+    fn standing(
+        &self,
+        now: &[&Member],
+        before: &[&Member],
+        stored: Option<&Vec<Figures>>,
+        names_namespaces: bool,
+    ) -> Option<Standing> {
+        let (window, thresholds) = (self.window, &self.options.thresholds);
+        let history = figures::history(
+            stored
+                .into_iter()
+                .flatten()
+                .cloned()
+                .chain(self.figures_before(before)),
+            window,
+        );
+        let names = |ranked: &[(f64, &Member)]| {
+            let name = |own: &Member| {
+                if names_namespaces {
+                    own.containers[0].workload_path()
+                } else {
+                    own.profile.owner.name.clone()
+                }
+            };
+            ranked.iter().take(LEADERS).map(|own| name(own.1)).collect()
+        };
+        let freeing = ranked(now, |own| self.value(own.freed()));
+        let [leading, all] =
+            [LEADERS, usize::MAX].map(|most| freeing.iter().take(most).map(|own| own.0).sum());
+        let throttled = ranked(now, |own| {
+            own.containers
                 .iter()
                 .filter(|advice| advice.measured().boot_is_throttled())
                 .filter_map(|advice| advice.startup?.seconds)
                 .sum()
-        }),
-        monthly_saving: workloads
+        });
+        let [cores, bytes] = now
             .iter()
-            .map(|containers| pick(containers, options).monthly_saving)
-            .sum::<Option<f64>>()
-            .map(|saving| rounded(saving, 2)),
-        summary: Vec::new(),
-    };
-    report.summary = verdict::summary(&report, &options.thresholds);
-    Some(report)
+            .map(|own| own.freed())
+            .fold([0.0; 2], |sum, own| [sum[0] + own[0], sum[1] + own[1]]);
+        let mut standing = Standing {
+            figures: Figures::new(now, window, thresholds)?,
+            previous: history
+                .last()
+                .filter(|last| last.window.end >= window.start - 0.5 * window.seconds())
+                .cloned(),
+            history,
+            advised_cpu_ratio: figures::advised_ratio(now, Resource::Cpu),
+            advised_memory_ratio: figures::advised_ratio(now, Resource::Memory),
+            cpu_excess: figures::total_excess(now, Resource::Cpu),
+            memory_excess: figures::total_excess(now, Resource::Memory),
+            freed_cpu_cores: rounded(cores, 3),
+            freed_memory_bytes: bytes.round(),
+            over_requested_by: names(&freeing),
+            over_requested_share: stats::ratio(leading, all).map(|share| rounded(share, 2)),
+            throttled_boots: names(&throttled),
+            monthly_saving: self
+                .options
+                .prices
+                .as_ref()
+                .map(|prices| rounded(prices.monthly(cores, bytes), 2)),
+            summary: Vec::new(),
+        };
+        standing.summary = sentences::summary(&standing, thresholds);
+        Some(standing)
+    }
 }

@@ -15,52 +15,115 @@ page.on("console", (message) => message.type() === "error" && faults.push(messag
 page.on("pageerror", (error) => faults.push(error.message));
 page.on("request", (request) => request.url().startsWith(address) || faults.push(`request to ${request.url()}`));
 
-const names = () => page.locator("#containers tbody tr:visible td:first-child").allTextContents();
-const picture = (name) => pictures && page.screenshot({ path: `${pictures}/${name}.png`, fullPage: true });
-const fitsTheScreen = () => page.evaluate(() => document.documentElement.scrollWidth <= innerWidth);
+const names = () => page.locator("#containers tbody tr:visible td:first-child a").allTextContents();
+const picture = (name, of = page) => pictures && of.screenshot({ path: `${pictures}/${name}.png`, fullPage: true });
+const header = (title) => page.locator("#containers th button", { hasText: title });
+const view = page.locator("article:visible");
 
-await page.goto(address);
-assert.equal((await names()).length, 18);
-await picture("fleet");
+async function open(route) {
+  await page.goto("about:blank");
+  await page.goto(address + route);
+  await page.locator("#tally:not(:empty)").waitFor({ state: "attached" });
+}
 
-const boot = page.locator("#containers th button", { hasText: "Boot" });
-await boot.click();
-assert.equal((await names())[0], "shop/checkout/tomcat");
-await boot.click();
-assert.equal((await names()).at(-1), "shop/checkout/tomcat");
+async function sortsAndSearches() {
+  await open("");
+  assert.equal((await names()).length, 18);
+  await picture("fleet");
+  await header("Boot").click();
+  assert.equal((await names())[0], "shop/checkout/tomcat");
+  await header("Boot").click();
+  assert.equal((await names()).at(-1), "shop/checkout/tomcat");
+  await header("Memory request").click();
+  assert.match((await names())[0], /^shop\/(catalog|api-gateway)\//);
 
-await page.fill("#search", "LEAK data");
-assert.deepEqual(await names(), ["data/notifier/app"]);
-await page.fill("#search", "");
+  await page.fill("#search", "LEAK data");
+  assert.deepEqual(await names(), ["data/notifier/app"]);
+  for (const word of ["critical", "boot-holds-request"]) {
+    await page.fill("#search", word);
+    const found = (await names()).length;
+    assert.ok(found > 0 && found < 18, word);
+  }
+  await page.locator("#namespaces a", { hasText: "shop" }).click();
+  await page.locator("#fleet").waitFor({ state: "hidden" });
+  assert.equal((await names()).length, 7);
+  await picture("namespace");
+}
 
-await page.locator("#namespaces a", { hasText: "shop" }).click();
-await page.locator("#fleet").waitFor({ state: "hidden" });
-assert.equal((await names()).length, 7);
-await picture("namespace");
+async function keepsTheViewAndThePlace() {
+  await open("");
+  await header("Boot").click();
+  await page.fill("#search", "a");
+  const last = page.locator("#containers tbody tr:visible a").last();
+  await last.focus();
+  const state = async () => [await names(), await page.inputValue("#search"), await page.evaluate(() => scrollY)];
+  const [before, shared] = [await state(), page.url()];
+  assert.ok(before[2] > 0);
+  for (let round = 0; round < 5; round++) {
+    await last.press("Enter");
+    await view.waitFor();
+    await page.goBack();
+    await page.locator("#fleet").waitFor();
+    assert.deepEqual(await state(), before);
+  }
+  await page.reload();
+  assert.deepEqual(await state(), before);
+  await open(shared.slice(address.length));
+  assert.deepEqual((await state()).slice(0, 2), before.slice(0, 2));
+}
 
-await page.locator("#containers a", { hasText: "shop/checkout/tomcat" }).click();
-await page.locator("#details svg").nth(1).waitFor();
-assert.match(await page.locator("#details").innerText(), /startup-throttled/);
-await page.locator(".copy").click();
-await page.locator(".copy", { hasText: "Copied" }).waitFor();
-assert.match(await page.evaluate(() => navigator.clipboard.readText()), /^resources:\n {2}requests:\n {4}cpu: "\d+m"/);
-await picture("workload");
+async function copiesTheRightContainer() {
+  await open("");
+  await page.locator("#containers a", { hasText: "data/ingest/app" }).click();
+  await view.locator(".copy").press("Enter");
+  await view.locator(".copy", { hasText: "Copied" }).waitFor();
+  assert.match(await view.innerText(), /For container app:/);
+  assert.match(await page.evaluate(() => navigator.clipboard.readText()), /^resources:\n {2}requests:\n {4}cpu: "\d+m"\n {4}memory: "83Mi"/);
+  await page.locator("#trail a", { hasText: "init container migrate" }).click();
+  await view.getByText("For init container migrate:").waitFor();
+  await open("#/data/Deployment/ingest");
+  assert.match(await view.locator("h2").first().innerText(), /^data\/ingest\/app/);
+}
 
-const chartPaper = () => page.locator("#details svg rect").first().evaluate((rect) => getComputedStyle(rect).fill);
-await page.emulateMedia({ colorScheme: "dark" });
-assert.notEqual(await chartPaper(), "rgb(255, 255, 255)");
-await picture("dark");
-await page.emulateMedia({ media: "print" });
-assert.equal(await chartPaper(), "rgb(255, 255, 255)");
-await picture("print");
+async function drawsKillsInEachScheme() {
+  await open("#/shop/Deployment/search");
+  assert.ok(await view.locator('svg [stroke="#D55E00"][stroke-width="1"]').count());
+  await picture("workload");
+  const paper = () => view.locator("svg path").first().evaluate((path) => getComputedStyle(path).fill);
+  await page.emulateMedia({ colorScheme: "dark" });
+  assert.notEqual(await paper(), "rgb(255, 255, 255)");
+  await picture("dark");
+  await page.emulateMedia({ media: "print" });
+  assert.equal(await paper(), "rgb(255, 255, 255)");
+  await open("");
+  assert.equal(await page.locator(".namespace:visible").count(), 3);
+  await picture("print");
+  await page.emulateMedia({ media: "screen", colorScheme: "light" });
+}
 
-await page.emulateMedia({ media: "screen", colorScheme: "light" });
-await page.setViewportSize({ width: 390, height: 800 });
-assert.ok(await fitsTheScreen());
-await picture("phone");
-await page.locator("#trail a").first().click();
-await page.locator("#fleet").waitFor();
-assert.ok(await fitsTheScreen());
+async function fitsAPhone() {
+  await page.setViewportSize({ width: 390, height: 800 });
+  for (const [name, route] of [["phone", ""], ["phone-namespace", "#/shop"], ["phone-workload", "#/shop/Deployment/search"]]) {
+    await open(route);
+    assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+    const sizes = await page.locator("svg text:visible").evaluateAll((texts) => texts.map((text) => parseFloat(getComputedStyle(text).fontSize) * text.ownerSVGElement.getScreenCTM().a));
+    assert.ok(Math.min(...sizes) >= 10, name);
+    assert.ok(await page.locator("#containers .flag:visible").evaluateAll((flags) => flags.every((flag) => flag.getBoundingClientRect().right <= innerWidth)));
+    await picture(name);
+  }
+}
 
+async function readsWithoutScripts() {
+  const plain = await (await browser.newContext({ javaScriptEnabled: false })).newPage();
+  await plain.goto(address);
+  assert.ok((await plain.locator("svg:visible").count()) > 18);
+  const targets = await Promise.all((await plain.locator('a[href^="#/"]').all()).map((link) => link.getAttribute("href")));
+  assert.ok(targets.length > 18);
+  for (const target of new Set(targets)) assert.ok(await plain.locator(`[id="${target.slice(1)}"]`).isVisible(), target);
+}
+
+for (const step of [sortsAndSearches, keepsTheViewAndThePlace, copiesTheRightContainer, drawsKillsInEachScheme, fitsAPhone, keepsTheViewAndThePlace, readsWithoutScripts]) {
+  await step();
+}
 await browser.close();
 assert.deepEqual(faults, []);

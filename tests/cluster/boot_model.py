@@ -49,24 +49,16 @@ def start(pods):
 
 
 def measure():
-    """Each program's CPU-seconds, cores while it boots, and cores afterwards."""
+    """Each program's advice, with its boot and its steady state."""
     for name, (command, path) in PROGRAMS.items():
         start([pod(name, command, 0.2, path=path)])
         time.sleep(20)
     time.sleep(240)
-    rows = {row["workload"]: row for row in bootfit("analyze", "-n", "default")["containers"]}
-    boots = {name: rows[name]["startup"] for name in PROGRAMS}
-    return {
-        name: (boot["cpu_seconds"], boot["cpu_seconds"] / boot["seconds"], rows[name]["steady"]["cpu_p95_cores"])
-        for name, boot in boots.items()
-    }
+    return {row["workload"]: row for row in bootfit("analyze", "-n", "default")["containers"]}
 
 
 def predict(measured, neighbour, boots):
-    described = []
-    for name, request, limit in boots:
-        work, cores, then = measured[name]
-        described.append({"request": request, "cores": min(cores, limit or cores), "cpu_seconds": work, "then": then})
+    described = [{"request": request, "limit": limit, "advice": measured[name]} for name, request, limit in boots]
     node = {"cores": 2, "running": [{"request": neighbour, "cores": 2}] if neighbour else [], "boots": described}
     return json.loads(
         subprocess.run([sys.argv[2]], input=json.dumps(node).encode(), stdout=subprocess.PIPE, check=True).stdout
@@ -75,7 +67,6 @@ def predict(measured, neighbour, boots):
 
 def scenario():
     measured = measure()
-    print(measured, flush=True)
     for number, (neighbour, boots) in enumerate(MIXES):
         inside("kubectl", "delete", "pods", "--all")
         time.sleep(5)

@@ -152,7 +152,11 @@ fn out_writes_the_advice_charts_and_page() {
         .contains("end of startup")
     );
     let page = String::from_utf8(read("index.html")).unwrap();
-    assert!(page.contains("batch/thumbnailer/worker") && !page.contains("://"));
+    let addresses = page
+        .replace(r#"xmlns="http://www.w3.org/2000/svg""#, "")
+        .matches("://")
+        .count();
+    assert!(page.contains("batch/thumbnailer/worker") && addresses == 0);
 }
 
 #[test]

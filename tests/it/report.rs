@@ -31,8 +31,9 @@ fn shop_is_over_requested_with_throttled_boots() {
             &shop["previous"],
             &shop["monthly_saving"]
         ),
-        (Some("over-requested"), &Value::Null, &Value::Null)
+        (Some("troubled"), &Value::Null, &Value::Null)
     );
+    assert_eq!(shop["ratio_verdict"], "over-requested");
     assert!(number(shop, "young_throttled_ratio") > number(shop, "old_throttled_ratio"));
     assert_eq!(shop["throttled_boots"][0], "checkout");
     assert!(
@@ -46,9 +47,9 @@ fn shop_is_over_requested_with_throttled_boots() {
     );
     assert_eq!(report["restart_most"][0]["workload"], "search");
     assert_eq!(
-        ["3", "10", "over-requested"]
+        ["3", "10", "over-requested", "at-risk", "troubled"]
             .map(|limit| bootfit(&format!("report --sample --fail-on {limit}")).status),
-        [1, 0, 1]
+        [1, 0, 1, 0, 1]
     );
 }
 
@@ -59,7 +60,7 @@ fn a_partly_covered_window_before_is_shown_as_such() {
     assert_between(shop, "previous.coverage", 0.25, 0.4);
     assert_between(shop, "previous.memory_ratio", 2.0, 5.0);
     assert!(
-        summary(shop).contains("of which only 3"),
+        summary(shop).contains("no trend, since only 3"),
         "{}",
         summary(shop)
     );
@@ -208,4 +209,134 @@ fn a_browser_sorts_searches_and_drills_down() {
             ),
         );
     }
+}
+
+#[test]
+fn the_sample_is_described_as_it_is() {
+    let report = bootfit("report --sample -o json").json();
+    assert_eq!(
+        [
+            &report["total"]["verdict"],
+            &namespace(&report, "batch")["verdict"]
+        ],
+        ["troubled"; 2]
+    );
+    assert!(summary(namespace(&report, "data")).contains("notifier: it leaks memory"));
+    assert_between(&report, "total.cpu_ratio", 3.0, 7.0);
+    assert_between(&report, "nodes.needed_with_advice", 2.0, 2.0);
+    assert!(bootfit("report --sample -n shop -o json").json()["nodes"].is_null());
+
+    let quiet = bootfit("report --sample --window 10m --end 1798905700 -n batch").ok();
+    assert!(
+        quiet.contains("No request or limit was seen to change") && !quiet.contains("worked"),
+        "{quiet}"
+    );
+    let killed = bootfit("report --sample --window 15m --end 1798905400 -o json").json();
+    assert!(!summary(namespace(&killed, "shop")).contains("improved"));
+    let table = bootfit("analyze --sample -n shop").ok();
+    assert!(
+        table.contains("50m→") && table.contains("template 300m"),
+        "{table}"
+    );
+}
+
+#[test]
+fn a_figure_summed_over_replicas_says_so() {
+    let replicas = (0..3).map(|pod| run(f64::from(pod), &[(7200.0, 0.1, 100.0)]));
+    let text = bootfit_in(
+        saved(shard(
+            &[scenario("1 - 1Gi 1Gi", replicas)],
+            Default::default(),
+        )),
+        "explain test/app --from data",
+    )
+    .ok();
+    let line = |name: &str| {
+        text.lines()
+            .find(|line| line.starts_with(name))
+            .unwrap()
+            .to_owned()
+    };
+    assert!(
+        line("Length").ends_with("120min") && line("Summed over replicas").ends_with("6h"),
+        "{text}"
+    );
+}
+
+#[test]
+#[ignore = "needs Prometheus and the recording"]
+fn a_harmful_change_is_named_first() {
+    let data = Data::after_change();
+    let server = Server::prometheus(&data, &[]);
+    let report = server.json("report --end 1799087969 --window 23m");
+    let harmed = Vec::from_iter(
+        items(&report["troubles"])
+            .iter()
+            .take(2)
+            .map(|own| format!("{} {}", own["workload"], own["what"][0])),
+    );
+    assert_eq!(
+        harmed,
+        ["lookup", "orders"].map(|name| format!(r#""{name}" "a change made it worse""#))
+    );
+}
+
+#[test]
+fn out_replaces_and_removes_only_its_own_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let (run, path) = (
+        |flags: &str| bootfit_in(&folder, &format!("{flags} --sample --out site")),
+        |name: &str| folder.path().join("site").join(name),
+    );
+    let (stale, mine) = (
+        path("charts/data_Deployment_notifier_app_window.svg"),
+        path("charts/mine_is_named_like_theirs_window.svg"),
+    );
+    run("analyze").ok();
+    run("report").ok();
+    std::fs::write(&mine, "mine").unwrap();
+    run("report -n shop").ok();
+    assert!(!stale.exists() && mine.exists() && path("advice.json").exists());
+
+    let page = std::fs::read(path("index.html")).unwrap();
+    std::fs::write(path("report.md"), "my notes").unwrap();
+    run("report").fails(3, "report.md is not as bootfit wrote it");
+    assert!(std::fs::read(path("index.html")).unwrap() == page && !stale.exists());
+    assert_eq!(
+        std::fs::read_to_string(path("report.md")).unwrap(),
+        "my notes"
+    );
+
+    // As the first release left it.
+    std::fs::remove_file(path(".bootfit-files.json")).unwrap();
+    std::fs::rename(&mine, path("charts/logo.svg")).unwrap();
+    std::fs::write(&stale, "<svg/>").unwrap();
+    std::fs::write(
+        path("index.html"),
+        "<title>bootfit namespace report</title><style>",
+    )
+    .unwrap();
+    run("report -n shop").ok();
+    assert!(!stale.exists() && path("charts/logo.svg").exists());
+}
+
+#[test]
+fn a_folder_keeps_its_history_and_another_fleets_total_is_left_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let lengths = |flags: &str| {
+        let report = bootfit_in(
+            &folder,
+            &format!("report --sample --window 5m --out . --keep-history -o json {flags}"),
+        )
+        .json();
+        [&report["total"], namespace(&report, "shop")].map(|own| items(&own["history"]).len())
+    };
+    assert_eq!(
+        [
+            lengths("--end 1798905000"),
+            lengths("--end 1798905900"),
+            lengths("-n shop")
+        ],
+        [[1, 1], [3, 3], [1, 5]]
+    );
 }

@@ -41,8 +41,8 @@ fn a_boot_in_two_bursts_includes_the_pause() {
         advice.startup.unwrap().cpu_seconds,
         Some(30.0 * 2.0 + 90.0 * 0.1 + 60.0 * 1.5)
     );
-    // 159 CPU-seconds in twice the boot's 180 s, and 300Mi × 1.1.
-    assert_eq!(advice.recommended, Some(resources("442m - 330Mi 4Gi")));
+    // 159 CPU-seconds, and a tenth more for a long boot, in twice the boot's 180 s, and 300Mi × 1.1.
+    assert_eq!(advice.recommended, Some(resources("486m - 330Mi 4Gi")));
 }
 
 #[test]

@@ -2,14 +2,14 @@
 
 use plotters::prelude::*;
 
-use super::{Area, Chart, Drawn, GREY, GRID, Mark, VERMILION, font, label, legend, tick};
+use super::{Area, Chart, Drawn, GREY, Mark, VERMILION, WIDTH, font, label, legend, tick};
 use crate::model::stats;
 
-const ROW_PIXELS: u32 = 16;
-const HEAD_PIXELS: u32 = 56;
+const ROW_PIXELS: u32 = 17;
+const TITLE_PIXELS: u32 = 32;
 const FOOT_PIXELS: u32 = 46;
-const NAMES_PIXELS: u32 = 150;
 
+#[derive(Clone)]
 pub struct Bars {
     pub title: String,
     pub categories: Vec<String>,
@@ -20,6 +20,7 @@ pub struct Bars {
     pub threshold: Option<(f64, &'static str)>,
 }
 
+#[derive(Clone)]
 pub struct Panel {
     /// With the unit.
     pub caption: &'static str,
@@ -27,116 +28,126 @@ pub struct Panel {
     pub values: Vec<Vec<Option<f64>>>,
 }
 
-impl Chart for Bars {
-    fn size(&self) -> (u32, u32) {
-        (
-            NAMES_PIXELS + 280 * self.panels.len() as u32,
-            HEAD_PIXELS
-                + FOOT_PIXELS
-                + self.categories.len() as u32 * ROW_PIXELS * (self.series.len() as u32 + 1),
-        )
+impl Bars {
+    /// Each panel as a chart of its own.
+    pub fn panel_svgs(&self) -> anyhow::Result<Vec<String>> {
+        let alone = |panel: &Panel| {
+            Self {
+                panels: vec![panel.clone()],
+                ..self.clone()
+            }
+            .svg()
+        };
+        self.panels.iter().map(alone).collect()
     }
 
-    fn draw<B: DrawingBackend>(&self, area: &Area<B>) -> Drawn<B> {
-        area.draw_text(&label(&self.title, 70), &font(17), (12, 8))?;
+    fn entries(&self) -> Vec<(Mark, &'static str)> {
         let blocks = self
             .series
             .iter()
             .filter(|_| self.series.len() > 1)
             .map(|(name, colour)| (Mark::Block(*colour), *name));
-        let entries: Vec<_> = blocks
+        blocks
             .chain(
                 self.threshold
                     .map(|(_, name)| (Mark::Line(VERMILION, 2), name)),
             )
-            .collect();
-        legend(area, 34, 4, &entries)?;
+            .collect()
+    }
 
-        let (names, panels) = area
-            .split_vertically(HEAD_PIXELS)
-            .1
-            .split_horizontally(NAMES_PIXELS);
-        let slots = self.series.len() + 1;
-        for (row, name) in self.categories.iter().enumerate() {
-            names.draw_text(
-                &label(name, 20),
-                &font(14),
-                (
-                    12,
-                    ((row * slots) as u32 * ROW_PIXELS + slots as u32 * ROW_PIXELS / 2) as i32 - 7,
-                ),
-            )?;
-        }
-        let height = (self.categories.len() * slots) as f64;
-        for (panel, area) in self
-            .panels
-            .iter()
-            .zip(panels.split_evenly((1, self.panels.len())))
-        {
-            let longest = stats::max(
-                panel
-                    .values
-                    .iter()
-                    .flatten()
-                    .flatten()
-                    .copied()
-                    .chain(self.threshold.map(|line| line.0)),
-            )
+    fn head_pixels(&self) -> u32 {
+        TITLE_PIXELS + ROW_PIXELS * self.entries().len().div_ceil(2) as u32
+    }
+
+    /// A category takes a slot for its name, one for each bar, and a gap.
+    fn slots(&self) -> f64 {
+        self.series.len() as f64 + 1.4
+    }
+
+    fn figure(&self, value: f64) -> String {
+        // Beside a threshold, a figure must show which side it is on.
+        let decimals = match value {
+            100.0.. => 0,
+            1.0.. if self.threshold.is_none() => 1,
+            _ => 2,
+        };
+        tick(&stats::rounded(value, decimals))
+    }
+
+    fn panel<B: DrawingBackend>(&self, panel: &Panel, area: &Area<B>) -> Drawn<B> {
+        let height = self.categories.len().max(1) as f64 * self.slots();
+        let values = panel.values.iter().flatten().flatten().copied();
+        let longest = stats::max(values.chain(self.threshold.map(|line| line.0)))
             .filter(|longest| *longest > 0.0)
             .unwrap_or(1.0);
-            let mut chart = ChartBuilder::on(&area)
-                .margin_left(8)
-                .margin_bottom(6)
-                .margin_right(12)
-                .x_label_area_size(FOOT_PIXELS - 6)
-                .build_cartesian_2d(0.0..1.3 * longest, 0.0..height)?;
-            chart
-                .configure_mesh()
-                .disable_y_mesh()
-                .max_light_lines(0)
-                .bold_line_style(GRID)
-                .axis_style(GREY)
-                .label_style(font(13))
-                .x_labels(5)
-                .x_label_formatter(&tick)
-                .x_desc(panel.caption)
-                .draw()?;
+        let mut chart = ChartBuilder::on(area)
+            .margin_left(12)
+            .margin_bottom(6)
+            .margin_right(16)
+            .x_label_area_size(FOOT_PIXELS - 6)
+            .build_cartesian_2d(0.0..1.2 * longest, 0.0..height)?;
+        chart
+            .configure_mesh()
+            .disable_mesh()
+            .axis_style(GREY)
+            .label_style(font(13))
+            .x_labels(5)
+            .x_label_formatter(&tick)
+            .x_desc(panel.caption)
+            .draw()?;
+        for (row, (name, values)) in self.categories.iter().zip(&panel.values).enumerate() {
+            let top = height - row as f64 * self.slots() - 1.2;
+            let bottom = top - values.len() as f64;
+            chart.draw_series([Text::new(label(name, 48), (0.0, top + 1.0), font(14))])?;
             chart.draw_series(self.threshold.map(|(at, _)| {
-                PathElement::new([(at, 0.0), (at, height)], VERMILION.stroke_width(2))
+                PathElement::new([(at, top), (at, bottom)], VERMILION.stroke_width(2))
             }))?;
-            for (row, slot, value) in panel.values.iter().enumerate().flat_map(|(row, values)| {
-                values
-                    .iter()
-                    .enumerate()
-                    .map(move |(slot, value)| (row, slot, value))
-            }) {
-                let (top, length) = (
-                    height - (row * slots + slot) as f64 - 0.5,
-                    value.unwrap_or(0.0),
-                );
-                let text = value.map_or("no data".to_owned(), |value| {
-                    tick(&stats::rounded(
-                        value,
-                        if value >= 100.0 {
-                            0
-                        } else if value >= 1.0 {
-                            1
-                        } else {
-                            2
-                        },
-                    ))
-                });
+            for (slot, value) in values.iter().enumerate() {
+                let (top, length) = (top - slot as f64, value.unwrap_or(0.0));
+                let text = value.map_or("no data".to_owned(), |value| self.figure(value));
+                // A figure steps over the threshold's line.
+                let crossed = self
+                    .threshold
+                    .map(|line| line.0)
+                    .filter(|at| (length..length + 0.15 * longest).contains(at));
                 chart.draw_series([Rectangle::new(
                     [(0.0, top), (length, top - 0.85)],
                     self.series[slot].1.filled(),
                 )])?;
                 chart.draw_series([Text::new(
                     text,
-                    (length + 0.02 * longest, top - 0.05),
-                    font(12),
+                    (crossed.unwrap_or(length) + 0.02 * longest, top - 0.05),
+                    font(13),
                 )])?;
             }
         }
         Ok(())
+    }
+}
+
+impl Chart for Bars {
+    fn size(&self) -> (u32, u32) {
+        let rows = self.categories.len().max(1) as f64 * self.slots();
+        (
+            WIDTH * self.panels.len() as u32,
+            self.head_pixels() + FOOT_PIXELS + (rows * f64::from(ROW_PIXELS)) as u32,
+        )
+    }
+
+    fn draw<B: DrawingBackend>(&self, area: &Area<B>) -> Drawn<B> {
+        area.draw_text(
+            &label(&self.title, 48 * self.panels.len()),
+            &font(16),
+            (12, 8),
+        )?;
+        legend(area, TITLE_PIXELS as i32, 2, &self.entries())?;
+        let areas = area
+            .split_vertically(self.head_pixels())
+            .1
+            .split_evenly((1, self.panels.len()));
+        self.panels
+            .iter()
+            .zip(areas)
+            .try_for_each(|(panel, area)| self.panel(panel, &area))
     }
 }

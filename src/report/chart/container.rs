@@ -4,7 +4,8 @@ use plotters::prelude::*;
 use plotters::series::DashedLineSeries;
 
 use super::{
-    Area, BLUE, Chart, Drawn, GREEN, GREY, GRID, Mark, ORANGE, VERMILION, font, label, legend, tick,
+    Area, BLUE, Chart, Drawn, GREEN, GREY, GRID, Mark, ORANGE, VERMILION, WIDTH, font, label,
+    legend, tick,
 };
 use crate::model::advice::Advice;
 use crate::model::change::Change;
@@ -14,6 +15,8 @@ use crate::model::quantity::{GI, MI};
 use crate::model::resources::{Resource, Resources};
 use crate::model::stats;
 use crate::model::time::{DAY, HOUR, MINUTE, Window, timestamp};
+
+const KILLS_DRAWN: usize = 200;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum View {
@@ -226,7 +229,7 @@ impl<'a> ContainerChart<'a> {
             .axis_style(GREY)
             .set_all_tick_mark_size(3)
             .label_style(font(13))
-            .x_labels(8)
+            .x_labels(6)
             .y_labels(if resource.is_none() { 3 } else { 5 });
         mesh.x_label_formatter(x_label)
             .y_label_formatter(&tick)
@@ -271,7 +274,21 @@ impl<'a> ContainerChart<'a> {
             .draw_series(runs.iter().map(|run| {
                 PathElement::new(run.iter().copied().map(at).collect::<Vec<_>>(), ink)
             }))?;
-        chart.draw_series(kills.iter().rev().take(200).map(|(x, limit)| {
+        // The limit may have been another one then.
+        let reach = self.range.seconds() / 30.0;
+        chart.draw_series(
+            kills
+                .iter()
+                .rev()
+                .take(KILLS_DRAWN)
+                .filter_map(|&(x, limit)| {
+                    Some(PathElement::new(
+                        [at((x - reach, limit?)), at((x + reach, limit?))],
+                        VERMILION.stroke_width(1),
+                    ))
+                }),
+        )?;
+        chart.draw_series(kills.iter().rev().take(KILLS_DRAWN).map(|(x, limit)| {
             Cross::new(at((*x, limit.unwrap_or(top))), 5, VERMILION.stroke_width(2))
         }))?;
         if runs.is_empty() {
@@ -280,7 +297,7 @@ impl<'a> ContainerChart<'a> {
             } else {
                 "no samples"
             };
-            area.draw_text(reason, &font(13), (470, 22))?;
+            area.draw_text(reason, &font(13), (290, 22))?;
         }
         Ok(())
     }
@@ -288,7 +305,7 @@ impl<'a> ContainerChart<'a> {
 
 impl Chart for ContainerChart<'_> {
     fn size(&self) -> (u32, u32) {
-        (600, 540)
+        (WIDTH, 570)
     }
 
     fn draw<B: DrawingBackend>(&self, area: &Area<B>) -> Drawn<B> {
@@ -316,12 +333,13 @@ impl Chart for ContainerChart<'_> {
                 "advised request",
             ],
         };
-        area.draw_text(
-            &format!("{}: {subject}", label(&self.advice.path(), 44)),
-            &font(17),
-            (12, 8),
-        )?;
+        area.draw_text(&label(&self.advice.path(), 46), &font(16), (12, 6))?;
+        area.draw_text(&subject, &font(14), (12, 25))?;
         let entries = [
+            Some((Mark::Line(GREY, 3), old_limit)),
+            Some((Mark::Line(ORANGE, 2), new_limit)),
+            Some((Mark::Dashes(GREY, 3), old_request)),
+            Some((Mark::Dashes(ORANGE, 2), new_request)),
             Some((
                 Mark::Line(BLUE, 2),
                 if starts {
@@ -330,22 +348,21 @@ impl Chart for ContainerChart<'_> {
                     "busiest replica"
                 },
             )),
-            Some((Mark::Line(GREY, 3), old_limit)),
-            Some((Mark::Line(ORANGE, 2), new_limit)),
-            Some((Mark::Dashes(BLUE, 1), "high-water mark")),
-            Some((Mark::Dashes(GREY, 3), old_request)),
-            Some((Mark::Dashes(ORANGE, 2), new_request)),
-            Some((Mark::Cross(VERMILION), "OOM kill")),
+            self.advice
+                .memory_high_water_bytes
+                .map(|_| (Mark::Dashes(BLUE, 1), "high-water mark")),
+            (!self.advice.kills.is_empty())
+                .then_some((Mark::Cross(VERMILION), "OOM kill, on its limit")),
             starts.then_some((Mark::Line(GREEN, 2), "end of startup")),
             self.change.map(|_| (Mark::Line(GREEN, 2), "the change")),
         ];
         legend(
             area,
-            34,
-            3,
+            46,
+            2,
             &entries.into_iter().flatten().collect::<Vec<_>>(),
         )?;
-        let panels = area.split_by_breakpoints([0; 0], [88, 248, 408]);
+        let panels = area.split_by_breakpoints([0; 0], [116, 276, 436]);
         [Some(Resource::Cpu), Some(Resource::Memory), None]
             .into_iter()
             .zip(&panels[1..])

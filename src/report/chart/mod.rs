@@ -2,6 +2,7 @@
 
 pub mod bars;
 pub mod container;
+mod svg;
 
 use std::sync::Once;
 
@@ -19,6 +20,9 @@ pub const GREY: RGBColor = RGBColor(0x8A, 0x8A, 0x8A);
 pub const INK: RGBColor = RGBColor(0x22, 0x22, 0x22);
 pub const GRID: RGBColor = RGBColor(0xE4, 0xE4, 0xE4);
 
+/// Narrow enough for the text to be read on a phone.
+pub const WIDTH: u32 = 400;
+
 pub type Area<B> = DrawingArea<B, Shift>;
 pub type Drawn<B> = Result<(), DrawingAreaErrorKind<<B as DrawingBackend>::ErrorType>>;
 
@@ -28,8 +32,8 @@ pub trait Chart {
     fn draw<B: DrawingBackend>(&self, area: &Area<B>) -> Drawn<B>;
 
     fn svg(&self) -> Result<String> {
-        let mut svg = String::with_capacity(32 << 10);
-        paint(self, SVGBackend::with_string(&mut svg, self.size()))?;
+        let mut svg = String::new();
+        paint(self, svg::Svg::new(&mut svg, self.size()))?;
         Ok(svg)
     }
 

@@ -1,170 +1,126 @@
-//! One self-contained page: the fleet, its namespaces, and each workload.
-//!
-//! Details wait in `<template>`s and charts stay compressed until they are opened, so that
-//! thousands of containers still load quickly.
+//! One self-contained page: the fleet, its namespaces, and each container.
 
+mod entry;
+mod parts;
 pub mod weekly;
 
-use crate::model::resources::Field;
-use std::io::Write;
+use std::collections::HashMap;
 
 use anyhow::Result;
-use base64::Engine;
+use indexmap::IndexMap;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use sha2::{Digest, Sha256};
 
+pub use self::entry::Entry;
+pub use self::parts::plain_page;
+use self::parts::{
+    SCRIPT, container_route, head, namespace_link, namespace_route, route, sortable,
+};
 use super::advice::{FIELDS, advised_change, flags, legend, request_notes, total_change};
-use super::document::{Block, Document};
 use super::{explain, or_dash};
 use crate::model::advice::{Advice, request_totals};
 use crate::model::finding::{Severity, count, word};
-use crate::model::profile::Start;
-use crate::model::resources::Resource;
+use crate::model::resources::{Field, Resource};
 use crate::model::time::{Window, readable_duration};
+use crate::sizing::rank::worth;
 
-const STYLE: &str = include_str!("page.css");
-const SCRIPT: &str = include_str!("page.js");
-const STARTS_LISTED: usize = 20;
 /// Rows laid out before "show all" is pressed.
 const ROWS_SHOWN: usize = 200;
-
-/// A container, and its part of the page.
-pub struct Entry<'a> {
-    advice: &'a Advice,
-    details: Markup,
-}
+/// The worst containers can be read without the script.
+const OPEN_CONTAINERS: usize = 30;
 
 pub struct Page<'a> {
     pub title: &'a str,
     pub window: Window,
     /// Worst first.
-    pub entries: Vec<Entry<'a>>,
+    pub entries: Vec<&'a Entry<'a>>,
     /// Above the containers on the fleet's view. `None` gives a table of namespace totals.
     pub overview: Option<Markup>,
-    /// Above the containers on a namespace's view, by its [`route`].
+    /// Above the containers on a namespace's view, by its route.
     pub namespace_notes: Vec<(String, Markup)>,
 }
 
-/// The address of a view, after the `#`.
-pub fn route(cluster: Option<&str>, parts: &[&str]) -> String {
-    const KEPT: &percent_encoding::AsciiSet =
-        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.');
-    cluster
-        .iter()
-        .chain(parts)
-        .map(|part| format!("/{}", percent_encoding::utf8_percent_encode(part, KEPT)))
-        .collect()
+fn needs_attention(advice: &&Advice) -> bool {
+    advice.severity() > Some(Severity::Info)
 }
 
-fn namespace_route(advice: &Advice) -> String {
-    route(advice.cluster.as_deref(), &[&advice.namespace])
+/// What the advice frees of a request over all replicas, or of a limit in each.
+fn freed(advice: &Advice, field: Field) -> f64 {
+    let pods = if field.is_limit() {
+        1.0
+    } else {
+        f64::from(advice.replicas)
+    };
+    pods * (advice.held()[field].unwrap_or(0.0) - advice.held_with_advice()[field].unwrap_or(0.0))
 }
 
-pub fn workload_route(advice: &Advice) -> String {
-    route(
-        advice.cluster.as_deref(),
-        &[&advice.namespace, advice.kind.as_str(), &advice.workload],
-    )
-}
-
-impl<'a> Entry<'a> {
-    pub fn new(advice: &'a Advice, starts: &[Start], svgs: &[String]) -> Result<Self> {
-        let charts = svgs
+fn row(index: usize, advice: &Advice) -> Markup {
+    let boot = advice.startup.and_then(|startup| startup.seconds);
+    let (address, is_open) = (
+        format!("#{}", container_route(advice)),
+        index < OPEN_CONTAINERS,
+    );
+    let words = Vec::from_iter(
+        advice
+            .findings
             .iter()
-            .map(|svg| {
-                chart(
-                    svg,
-                    &format!("CPU, memory and throttling of {}", advice.path()),
-                )
-            })
-            .collect::<Result<Vec<_>>>()?;
-        let details = html! {
-            template data-workload=(workload_route(advice)) {
-                article {
-                    h2 { (advice.path()) " " small { (advice.kind) ", " (word(&advice.status)) } }
-                    (blocks(&explain::verdict(advice)))
-                    div.charts { @for chart in charts { (chart) } }
-                    (blocks(&explain::arithmetic(advice)))
-                    (blocks(&explain::evidence(advice)))
-                    (blocks(&explain::starts(&starts[starts.len().saturating_sub(STARTS_LISTED)..])))
-                    @if starts.len() > STARTS_LISTED { p { "The latest " (STARTS_LISTED) " starts; bootfit explain lists them all." } }
+            .flat_map(|finding| [word(&finding.id), word(&finding.severity)]),
+    );
+    let [cores, bytes] = Resource::ALL.map(|resource| freed(advice, resource.request()));
+    let is_critical = |flag: &str| {
+        advice
+            .findings
+            .iter()
+            .any(|finding| finding.severity == Severity::Critical && word(&finding.id) == flag)
+    };
+    html! {
+        tr data-namespace=(namespace_route(advice)) data-words=(words.join(" ")) hidden[index >= ROWS_SHOWN] {
+            td {
+                a href=[is_open.then_some(&address)] data-href=[(!is_open).then_some(&address)] { (advice.path()) }
+                @if let Some(role) = explain::role(advice) { " " small.muted { (role) } }
+            }
+            td.long data-sort=(advice.severity().map_or(0, |severity| severity as u8 + 1)) {
+                @for flag in flags(advice) { span.flag.critical[is_critical(&flag)] { (flag) } " " }
+            }
+            td data-sort=(advice.replicas) { (advice.replicas) }
+            td data-sort=(boot.unwrap_or(-1.0)) { (or_dash(boot, readable_duration)) }
+            @for field in FIELDS {
+                td data-sort=(freed(advice, field) as f32) {
+                    (advised_change(advice, field))
+                    @if field == Field::CpuRequest { @for note in request_notes(advice) { div.muted { (note) } } }
                 }
             }
-        };
-        Ok(Self { advice, details })
-    }
-}
-
-/// A chart that the page unpacks when it is shown.
-pub fn chart(svg: &str, description: &str) -> Result<Markup> {
-    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(2));
-    packed.write_all(svg.as_bytes())?;
-    Ok(
-        html! { figure role="img" aria-label=(description) data-chart=(base64::prelude::BASE64_STANDARD.encode(packed.finish()?)) {} },
-    )
-}
-
-pub fn blocks(document: &Document) -> Markup {
-    html! {
-        @for block in &document.0 {
-            @match block {
-                Block::Heading(text) => h2 { (text) },
-                Block::Text(text) => p { (text) },
-                Block::List(items) => ul { @for item in items { li { (item) } } },
-                Block::Code { text, .. } => div.code { button.copy type="button" { "Copy" } pre { (text) } },
-                Block::Table(rows) => div.scroll { table.plain {
-                    thead { tr { @for title in &rows[0] { th { (title) } } } }
-                    tbody { @for row in &rows[1..] { tr { @for cell in row { td.long[cell.len() > 40] { (cell) } } } } }
-                } },
+            td data-sort=(worth(cores, bytes) as f32) {
+                (Resource::Cpu.readable_total(cores)) "\n" (Resource::Memory.readable_total(bytes))
             }
+            td data-sort=(advice.confidence as u8) { (word(&advice.confidence)) }
         }
     }
-}
-
-/// A table whose headers sort it. A cell's `data-sort` number, if it has one, stands for its text.
-pub fn sortable(id: &str, titles: &[&str], rows: Markup) -> Markup {
-    html! {
-        div.scroll { table.sortable id=(id) {
-            thead { tr { @for title in titles { th { button type="button" { (title) } } } } }
-            tbody { (rows) }
-        } }
-    }
-}
-
-pub fn namespace_link(cluster: Option<&str>, namespace: &str) -> Markup {
-    html! { a href={ "#" (route(cluster, &[namespace])) } { @if let Some(cluster) = cluster { (cluster) ":" } (namespace) } }
-}
-
-/// The policy lets the page load nothing, and run no script but its own.
-fn head(title: &str) -> Markup {
-    let script_hash = base64::prelude::BASE64_STANDARD.encode(Sha256::digest(SCRIPT));
-    html! {
-        head {
-            meta charset="utf-8";
-            meta name="viewport" content="width=device-width, initial-scale=1";
-            meta http-equiv="Content-Security-Policy" content={ "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-" (script_hash) "'" };
-            link rel="icon" href="data:,";
-            title { (title) }
-            style { (PreEscaped(STYLE)) }
-        }
-    }
-}
-
-/// A page of a few charts and a document, with nothing to click.
-pub fn plain_page(title: &str, svgs: &[String], document: &Document) -> String {
-    let charts = html! { div.charts { @for svg in svgs { figure { (PreEscaped(svg)) } } } };
-    html! { (DOCTYPE) html lang="en" { (head(title)) body { h1 { (title) } (blocks(document))
-    (charts) } } }
-    .into_string()
 }
 
 impl Page<'_> {
-    pub fn render(&self) -> String {
-        let all = || self.entries.iter().map(|entry| entry.advice);
-        let serious = all()
-            .filter(|advice| advice.severity() > Some(Severity::Info))
-            .count();
-        html! {
+    fn advised(&self) -> impl Iterator<Item = &Advice> + Clone {
+        self.entries.iter().map(|entry| entry.advice)
+    }
+
+    fn by_namespace(&self) -> IndexMap<(Option<&str>, &str), Vec<&Advice>> {
+        let mut namespaces: IndexMap<_, Vec<&Advice>> = IndexMap::new();
+        for advice in self.advised() {
+            namespaces
+                .entry((advice.cluster.as_deref(), &*advice.namespace))
+                .or_default()
+                .push(advice);
+        }
+        namespaces
+    }
+
+    pub fn render(&self) -> Result<String> {
+        let views = self
+            .entries
+            .iter()
+            .enumerate()
+            .map(|(index, entry)| entry.view(index < OPEN_CONTAINERS));
+        let views = views.collect::<Result<Vec<_>>>()?;
+        let page = html! {
             (DOCTYPE)
             html lang="en" {
                 (head(self.title))
@@ -175,45 +131,61 @@ impl Page<'_> {
                         nav #trail aria-label="Where you are" {}
                     }
                     section #fleet {
-                        div.cards {
-                            @for resource in Resource::ALL {
-                                div { span.muted { "Requests for " (resource.title()) ", with the advice" } strong { (total_change(resource, request_totals(all(), resource))) } }
-                            }
-                            div { span.muted { "Need attention" } strong { (serious) " of " (count(self.entries.len(), "container")) } }
-                        }
-                        @for line in legend(all()) { p.muted { (line) } }
+                        (self.cards())
                         @match &self.overview { Some(overview) => (overview), None => (self.namespace_totals()) }
                     }
-                    section #details {}
-                    section #list {
-                        h2 { "Containers" }
-                        input #search type="search" placeholder="Search names and findings" aria-label="Search names and findings";
-                        (self.containers())
-                        p { span.muted #tally {} " " button #more type="button" hidden { "Show all" } }
-                    }
-                    @for (route, notes) in &self.namespace_notes { template data-namespace=(route) { (notes) } }
-                    @for entry in &self.entries { (entry.details) }
+                    (self.namespace_views())
+                    section #list { (self.containers()) }
+                    @for view in views { (view) }
                     script { (PreEscaped(SCRIPT)) }
                 }
             }
+        };
+        Ok(page.into_string())
+    }
+
+    fn cards(&self) -> Markup {
+        let serious = self.advised().filter(needs_attention).count();
+        html! {
+            div.cards {
+                @for resource in Resource::ALL {
+                    div {
+                        span.muted { "Requests for " (resource.title()) ", with the advice" }
+                        strong { (total_change(resource, request_totals(self.advised(), resource))) }
+                    }
+                }
+                div { span.muted { "Need attention" } strong { (serious) " of " (count(self.entries.len(), "container")) } }
+            }
         }
-        .into_string()
+    }
+
+    fn namespace_views(&self) -> Markup {
+        let notes: HashMap<&String, &Markup> = self
+            .namespace_notes
+            .iter()
+            .map(|(route, notes)| (route, notes))
+            .collect();
+        html! {
+            @for ((cluster, namespace), containers) in self.by_namespace() {
+                @let route = route(cluster, &[namespace]);
+                section.view.namespace id=(route) {
+                    @if let Some(notes) = notes.get(&route) { (notes) } @else {
+                        h2 { (namespace_link(cluster, namespace)) }
+                        @for resource in Resource::ALL {
+                            p { "Requests for " (resource.title()) ": " (total_change(resource, request_totals(containers.iter().copied(), resource))) }
+                        }
+                    }
+                }
+            }
+        }
     }
 
     fn namespace_totals(&self) -> Markup {
-        let mut namespaces: indexmap::IndexMap<(Option<&str>, &str), Vec<&Advice>> =
-            indexmap::IndexMap::new();
-        for Entry { advice, .. } in &self.entries {
-            namespaces
-                .entry((advice.cluster.as_deref(), &advice.namespace))
-                .or_default()
-                .push(advice);
-        }
         let rows = html! {
-            @for ((cluster, namespace), containers) in &namespaces {
-                @let serious = containers.iter().filter(|advice| advice.severity() > Some(Severity::Info)).count();
+            @for ((cluster, namespace), containers) in self.by_namespace() {
+                @let serious = containers.iter().copied().filter(needs_attention).count();
                 tr {
-                    td { (namespace_link(*cluster, namespace)) }
+                    td { (namespace_link(cluster, namespace)) }
                     td data-sort=(containers.len()) { (containers.len()) }
                     td data-sort=(serious) { (serious) }
                     @for resource in Resource::ALL {
@@ -223,37 +195,38 @@ impl Page<'_> {
                 }
             }
         };
-        html! { h2 { "Namespaces" } (sortable("namespaces", &["Namespace", "Containers", "Need attention", "CPU requests", "Memory requests"], rows)) }
+        let titles = [
+            "Namespace",
+            "Containers",
+            "Need attention",
+            "CPU requests",
+            "Memory requests",
+        ];
+        html! { h2 { "Namespaces" } (sortable("namespaces", &titles, rows)) }
     }
 
     fn containers(&self) -> Markup {
-        let rows = html! {
-            @for (index, Entry { advice, .. }) in self.entries.iter().enumerate() {
-                @let boot = advice.startup.and_then(|startup| startup.seconds);
-                tr data-namespace=(namespace_route(advice)) hidden[index >= ROWS_SHOWN] {
-                    td { a href={ "#" (workload_route(advice)) } { (advice.path()) } }
-                    td data-sort=(boot.unwrap_or(-1.0)) { (or_dash(boot, readable_duration)) }
-                    @for field in FIELDS { td data-sort=(advice.outcome()[field].unwrap_or(-1.0)) { (advised_change(advice, field)) @if field == Field::CpuRequest { @for note in request_notes(advice) { div.muted { (note) } } } } }
-                    td data-sort=(advice.confidence as u8) { (word(&advice.confidence)) }
-                    td.long data-sort=(advice.severity().map_or(0, |severity| severity as u8 + 1)) {
-                        @for flag in flags(advice) {
-                            @let is_critical = advice.findings.iter().any(|finding| finding.severity == Severity::Critical && word(&finding.id) == flag);
-                            span.flag.critical[is_critical] { (flag) } " "
-                        }
-                    }
-                }
-            }
-        };
+        let rows =
+            html! { @for (index, advice) in self.advised().enumerate() { (row(index, advice)) } };
         let titles = [
             "Container",
+            "Findings",
+            "Pods",
             "Boot",
             "CPU request",
             "CPU limit",
             "Memory request",
             "Memory limit",
+            "Frees",
             "Confidence",
-            "Findings",
         ];
-        html! { div #rows data-shown=(ROWS_SHOWN) { (sortable("containers", &titles, rows)) } }
+        html! {
+            h2 { "Containers" }
+            input #search type="search" placeholder="Search names, findings and severities" aria-label="Search names, findings and severities";
+            div #rows data-shown=(ROWS_SHOWN) { (sortable("containers", &titles, rows)) }
+            p { span.muted #tally {} " " button #more type="button" hidden { "Show all" } }
+            p.muted { "Values are for one pod. Frees is for all its pods, and a request sorts by that." }
+            @for line in legend(self.advised()) { p.muted { (line) } }
+        }
     }
 }

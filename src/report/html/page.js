@@ -1,20 +1,62 @@
 // @ts-check
 "use strict";
 
+// The address is the whole state: #ROUTE?search=WORDS&TABLE=COLUMN.DIRECTION&all=1
+
 /** @param {string} id */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+/** @param {string} selector */
+const all = (selector) => /** @type {HTMLElement[]} */ ([...document.querySelectorAll(selector)]);
 const search = /** @type {HTMLInputElement} */ (byId("search"));
+const views = all(".view");
+const tables = /** @type {HTMLTableElement[]} */ (all("table.sortable")).map((table) => ({ table, rows: [...table.tBodies[0].rows] }));
 const containers = /** @type {HTMLTableElement} */ (byId("containers")).tBodies[0];
-const templates = [...document.querySelectorAll("template")];
-let showAll = false;
 
-function filterRows() {
-  const route = location.hash.slice(1);
-  const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-  const shown = showAll ? Infinity : Number(byId("rows").dataset.shown);
+function readAddress() {
+  const [route, query] = location.hash.slice(1).split("?");
+  return { route, settings: new URLSearchParams(query) };
+}
+
+/**
+ * @param {string} name
+ * @param {string} value
+ */
+function setInAddress(name, value) {
+  const { route, settings } = readAddress();
+  if (value) settings.set(name, value);
+  else settings.delete(name);
+  history.replaceState(history.state, "", settings.size ? `#${route}?${settings}` : `#${route}`);
+  showRows();
+}
+
+/**
+ * @param {(typeof tables)[number]} sortable
+ * @param {string} order
+ */
+function sort({ table, rows }, order) {
+  if ((table.dataset.order ?? "") === order) return;
+  table.dataset.order = order;
+  const [title, direction] = order.split(".");
+  const headers = [...table.querySelectorAll("th")];
+  const column = headers.findIndex((header) => header.textContent === title);
+  const sign = direction === "descending" ? -1 : 1;
+  const collator = new Intl.Collator("en", { numeric: true });
+  const keyed = rows.map((row) => ({ row, figure: Number(row.cells[column]?.dataset.sort), text: row.cells[column]?.textContent ?? "" }));
+  keyed.sort((a, b) => sign * (Number.isNaN(a.figure) ? collator.compare(a.text, b.text) : a.figure - b.figure));
+  headers.forEach((header, index) => (header.ariaSort = index === column ? direction : null));
+  // Emptied first, since taking rows out one by one lays the table out each time.
+  table.tBodies[0].replaceChildren();
+  keyed.forEach(({ row }) => table.tBodies[0].append(row));
+}
+
+function showRows() {
+  const { route, settings } = readAddress();
+  tables.forEach((own) => sort(own, settings.get(own.table.id) ?? ""));
+  const words = (settings.get("search") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+  const shown = settings.has("all") ? Infinity : Number(byId("rows").dataset.shown);
   let matches = 0;
   for (const row of [...containers.rows]) {
-    const text = `${row.cells[0].textContent} ${row.lastElementChild?.textContent}`.toLowerCase();
+    const text = `${row.cells[0].textContent} ${row.cells[1].textContent} ${row.dataset.words}`.toLowerCase();
     const wanted = (!route || row.dataset.namespace === route) && words.every((word) => text.includes(word));
     row.hidden = !wanted || ++matches > shown;
   }
@@ -22,12 +64,12 @@ function filterRows() {
   byId("more").hidden = matches <= shown;
 }
 
-/** @param {HTMLElement} figure */
-async function unpackChart(figure) {
-  const bytes = Uint8Array.from(atob(figure.dataset.chart ?? ""), (letter) => letter.charCodeAt(0));
-  delete figure.dataset.chart;
-  const svg = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
-  figure.replaceChildren(new DOMParser().parseFromString(svg, "image/svg+xml").documentElement);
+/** @param {HTMLElement} view */
+async function unpack(view) {
+  if (!view.dataset.packed) return;
+  const bytes = Uint8Array.from(atob(view.dataset.packed), (letter) => letter.charCodeAt(0));
+  view.innerHTML = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
+  delete view.dataset.packed;
 }
 
 /**
@@ -38,40 +80,51 @@ function link(text, route) {
   return Object.assign(document.createElement("a"), { textContent: text, href: `#${route}` });
 }
 
-function showView() {
-  const route = location.hash.slice(1);
-  const parts = route.split("/").slice(1);
-  const workload = templates.filter((template) => template.dataset.workload === route);
-  const notes = templates.filter((template) => template.dataset.namespace === route);
-  byId("details").replaceChildren(...[...workload, ...notes].map((template) => template.content.cloneNode(true)));
-  byId("fleet").hidden = Boolean(route);
-  byId("list").hidden = workload.length > 0;
+/** @param {HTMLElement} view */
+const workloadOf = (view) => view.id.slice(0, view.id.lastIndexOf("/"));
+/** @param {string} route */
+const containersOf = (route) => views.filter((view) => view.dataset.namespace && workloadOf(view) === route);
 
-  const namespace = workload.length ? parts.slice(0, -2) : parts;
-  const trail = [link("All namespaces", ""), " › ", link(decodeURIComponent(namespace.join(":")), `/${namespace.join("/")}`)];
-  if (workload.length) trail.push(" › ", decodeURIComponent(parts[parts.length - 1]));
-  byId("trail").replaceChildren(...(route ? trail : []));
-  document.querySelectorAll("figure[data-chart]").forEach((figure) => unpackChart(/** @type {HTMLElement} */ (figure)));
-  filterRows();
-  scrollTo(0, 0);
+/** @param {HTMLElement | undefined} view */
+function showTrail(view) {
+  const namespace = view?.dataset.namespace ?? view?.id ?? "";
+  const trail = [link("All namespaces", ""), " › ", link(decodeURIComponent(namespace.slice(1).replace("/", ":")), namespace)];
+  if (view?.dataset.namespace) {
+    trail.push(" › ", decodeURIComponent(view.id.split("/").at(-2) ?? ""), ": ");
+    containersOf(workloadOf(view)).forEach((other, index) => {
+      const title = other.dataset.title ?? "";
+      trail.push(index ? ", " : "", other === view ? title : link(title, other.id));
+    });
+  }
+  byId("trail").replaceChildren(...(view ? trail : []));
+}
+
+async function showView() {
+  const { route, settings } = readAddress();
+  const place = history.state?.place ?? 0;
+  const ofWorkload = containersOf(route);
+  const view = views.find((own) => own.id === route) ?? ofWorkload.find((own) => "main" in own.dataset) ?? ofWorkload.at(0);
+  if (route && !view) return location.replace("#");
+  if (view) await unpack(view);
+  views.forEach((own) => own.toggleAttribute("hidden", own !== view));
+  byId("fleet").hidden = Boolean(view);
+  byId("list").hidden = Boolean(view?.dataset.namespace);
+  search.value = settings.get("search") ?? "";
+  showTrail(view);
+  showRows();
+  scrollTo(0, place);
+}
+
+function keepPlace() {
+  history.replaceState({ place: scrollY }, "");
 }
 
 /** @param {HTMLTableCellElement} header */
 function sortBy(header) {
   const table = /** @type {HTMLTableElement} */ (header.closest("table"));
-  const keyed = [...table.tBodies[0].rows].map((row) => ({ row, cell: row.cells[header.cellIndex] }));
-  const numeric = keyed[0]?.cell.dataset.sort !== undefined;
-  const descending = header.ariaSort ? header.ariaSort === "ascending" : numeric;
-  const collator = new Intl.Collator("en", { numeric: true });
-  keyed.sort(({ cell: a }, { cell: b }) => {
-    const order = numeric ? Number(a.dataset.sort) - Number(b.dataset.sort) : collator.compare(a.textContent ?? "", b.textContent ?? "");
-    return descending ? -order : order;
-  });
-  table.querySelectorAll("th").forEach((other) => other.removeAttribute("aria-sort"));
-  header.ariaSort = descending ? "descending" : "ascending";
-  table.tBodies[0].replaceChildren();
-  keyed.forEach(({ row }) => table.tBodies[0].append(row));
-  filterRows();
+  const isNumeric = table.tBodies[0].rows[0]?.cells[header.cellIndex].dataset.sort !== undefined;
+  const isDescending = header.ariaSort ? header.ariaSort === "ascending" : isNumeric;
+  setInAddress(table.id, `${header.textContent}.${isDescending ? "descending" : "ascending"}`);
 }
 
 /** @param {HTMLElement} button */
@@ -84,16 +137,18 @@ async function copyBlock(button) {
 }
 
 document.addEventListener("click", (event) => {
-  const button = /** @type {Element} */ (event.target).closest("button");
+  const target = /** @type {Element} */ (event.target);
+  const button = target.closest("button");
   const header = button?.closest("th");
-  if (header) sortBy(header);
+  if (target.closest("a")) keepPlace();
+  else if (header) sortBy(header);
   else if (button?.classList.contains("copy")) copyBlock(button);
-  else if (button?.id === "more") {
-    showAll = true;
-    filterRows();
-  }
+  else if (button?.id === "more") setInAddress("all", "1");
 });
-search.addEventListener("input", filterRows);
+all("a[data-href]").forEach((own) => own.setAttribute("href", own.dataset.href ?? ""));
+history.scrollRestoration = "manual";
+search.addEventListener("input", () => setInAddress("search", search.value));
+addEventListener("scrollend", keepPlace);
 addEventListener("hashchange", showView);
-addEventListener("beforeprint", () => byId("more").click());
+addEventListener("beforeprint", () => byId("more").hidden || byId("more").click());
 showView();

@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 use self::http::client::Client;
 pub use self::http::client::Protocol;
 use self::http::connection::Connection;
-pub use self::http::connection::Network;
+pub use self::http::connection::{Network, http_client, retry_after};
 pub use self::http::credentials::Access;
 use self::http::discovery;
 pub use self::http::{address, credentials};
@@ -91,19 +91,36 @@ impl Prometheus {
         self.layout.window
     }
 
-    pub fn nodes(&self) -> Result<Vec<Node>> {
-        let mut nodes = Vec::new();
-        for places in self
+    fn clusters(&self) -> impl Iterator<Item = &plan::layout::Cluster> {
+        let each = self
             .layout
             .places
-            .chunk_by(|a, b| Arc::ptr_eq(&a.cluster, &b.cluster))
-        {
+            .chunk_by(|a, b| Arc::ptr_eq(&a.cluster, &b.cluster));
+        each.map(|places| &*places[0].cluster)
+    }
+
+    pub fn nodes(&self) -> Result<Vec<Node>> {
+        let mut nodes = Vec::new();
+        for cluster in self.clusters() {
             nodes.extend(
                 self.runtime
-                    .block_on(plan::nodes::read(&self.client, &places[0].cluster))?,
+                    .block_on(plan::nodes::read(&self.client, cluster))?,
             );
         }
         Ok(nodes)
+    }
+
+    pub fn labelled(&self, label: &str) -> Result<super::Labelled> {
+        let mut found = super::Labelled::new();
+        for cluster in self.clusters() {
+            found.extend(self.runtime.block_on(plan::labels::read(
+                &self.client,
+                cluster,
+                label,
+                self.layout.window,
+            ))?);
+        }
+        Ok(found)
     }
 
     /// Hands each shard, in order, to `consume` while the next ones are read.

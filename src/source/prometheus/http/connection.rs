@@ -220,7 +220,7 @@ impl Reply {
     }
 }
 
-fn http_client(network: &Network) -> Result<reqwest::Client> {
+pub fn http_client(network: &Network) -> Result<reqwest::Client> {
     // Only to the same origin, so that no secret reaches another host.
     let redirects = reqwest::redirect::Policy::custom(|attempt| {
         let same_origin = attempt
@@ -346,7 +346,7 @@ fn classify(status: StatusCode, headers: &HeaderMap, message: &str) -> Failure {
     }
 }
 
-fn retry_after(value: &str) -> Option<Duration> {
+pub fn retry_after(value: &str) -> Option<Duration> {
     let date = || {
         httpdate::parse_http_date(value)
             .ok()?

@@ -7,6 +7,7 @@ mod events;
 pub mod fetch;
 mod follow_up;
 mod gather;
+pub mod labels;
 pub mod layout;
 pub mod nodes;
 pub mod queries;

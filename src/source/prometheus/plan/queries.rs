@@ -184,6 +184,9 @@ queries! {
     /// The same: each node's pool, zone and role.
     NODE_FACTS(ANY) = ["kube_node_labels", "kube_node_role"];
 
+    /// Listed over the window, for `report` with a `team_label`.
+    OBJECT_LABELS(ANY) = ["kube_namespace_labels", "kube_pod_labels"];
+
     /// Scanned with max_over_time(), in namespaces that have it. The pools' sum bounds the heap's peak from above.
     JVM_USED(ANY) = ["jvm_memory_used_bytes", "jvm_memory_bytes_used"];
 
