@@ -112,7 +112,7 @@ impl Backtest {
             folder.add("backtest.json", &result.render(Format::Json)?)?;
             folder.add(
                 "index.html",
-                &html::plain_page("bootfit backtest", &svgs, &result.document()),
+                html::plain_page("bootfit backtest", &svgs, &result.document()),
             )?;
             folder.commit()?;
         }

@@ -109,7 +109,7 @@ impl Capacity {
             folder.add("capacity.json", &result.render(Format::Json)?)?;
             folder.add(
                 "index.html",
-                &html::plain_page("bootfit capacity", &svgs, &result.document()),
+                html::plain_page("bootfit capacity", &svgs, &result.document()),
             )?;
             folder.commit()?;
         }

@@ -91,7 +91,7 @@ impl Verify {
             folder.add("verify.json", &result.render(Format::Json)?)?;
             folder.add(
                 "index.html",
-                &html::plain_page("bootfit verify", &svgs, &result.document()),
+                html::plain_page("bootfit verify", &svgs, &result.document()),
             )?;
             folder.commit()?;
         }

@@ -86,9 +86,9 @@ impl Capacity {
                 categories: self.pools.iter().map(title).collect(),
                 series: vec![
                     ("today", GREY),
-                    ("as sized", BLUE),
-                    ("advised", ORANGE),
-                    ("2 phases", GREEN),
+                    ("needed today", BLUE),
+                    ("with the advice", ORANGE),
+                    ("with two phases", GREEN),
                 ],
                 panels: vec![panel("nodes", self.pools.iter().map(counts).collect())],
                 threshold: None,

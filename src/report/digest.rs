@@ -91,11 +91,20 @@ impl Report {
                 own.change.reasons.join("; ")
             )
         });
-        let none = self
+        let verdicts = self
             .changes
-            .is_empty()
-            .then(|| "No request or limit was seen to change.".to_owned());
-        document.section("What changes did", at_most(most, changes.chain(none)));
+            .chunk_by(|a, b| a.change.verdict == b.change.verdict);
+        let counts = Vec::from_iter(
+            verdicts.map(|alike| format!("{} {}", alike.len(), word(&alike[0].change.verdict))),
+        );
+        let tally = match self.changes.len() {
+            0 => "No request or limit was seen to change.".to_owned(),
+            all => format!("{}: {}.", count(all, "change"), counts.join(", ")),
+        };
+        document.section(
+            "What changes did",
+            [tally].into_iter().chain(at_most(most, changes)),
+        );
         let worth = |pick: &Pick| format!("{}: {}.", pick.path(), pick.freed_cell(currency));
         let five = self.free_most.iter().take(LEADERS).map(worth);
         document.section("Worth most", five.chain(self.nodes.as_ref().map(nodes)));
@@ -109,7 +118,7 @@ impl Report {
             team.map_or_default(|team| format!("{team}, ")),
             self.window
         );
-        let mut most = super::weekly::LINES_SHOWN / 2;
+        let mut most = super::weekly::LINES_SHOWN;
         loop {
             let sections = sections(self.digest(&title, most));
             let body = match service {

@@ -14,7 +14,7 @@ use crate::weekly::{Figures, NamespaceReport, Pick, QuotaUse, Report, Standing};
 
 const NAMESPACES_CHARTED: usize = 15;
 /// In each list at the top.
-pub const LINES_SHOWN: usize = 20;
+pub const LINES_SHOWN: usize = 10;
 const WINDOWS_CHARTED: usize = 26;
 
 pub const COLUMNS: [&str; 8] = [

@@ -259,7 +259,8 @@ impl Reporter<'_> {
             let Some(mut standing) = self.standing(&members, before, stored, false) else {
                 continue;
             };
-            let found = self.troubles(&members, before);
+            let mut found = self.troubles(&members, before);
+            picks::worst_first(&mut found);
             standing.summary.splice(..0, sentences::troubles(&found));
             troubles.extend(found);
             let namespace = members[0].namespace;
@@ -277,8 +278,7 @@ impl Reporter<'_> {
             )
         };
         namespaces.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).expect("ratios are finite"));
-        troubles
-            .sort_by_key(|own| std::cmp::Reverse((own.got_worse == Some(true), own.what.len())));
+        picks::worst_first(&mut troubles);
         let mut changes = Vec::from_iter(
             now.iter()
                 .flat_map(|own| Verified::all(own.namespace, own.profile)),

@@ -45,6 +45,8 @@ pub struct Trouble {
     pub what: Vec<String>,
     /// `null` when the window before has too little data.
     pub got_worse: Option<bool>,
+    #[serde(skip)]
+    signs: Signs,
 }
 
 pub fn pick(containers: &[&Advice], options: &Options) -> Pick {
@@ -83,12 +85,12 @@ pub fn pick(containers: &[&Advice], options: &Options) -> Pick {
     }
 }
 
-/// Counts that can be held against another window's.
-#[derive(Clone, Copy, Default, PartialEq)]
+/// Counts that can be held against another window's, gravest first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Signs {
-    kills: usize,
-    crash_loops: usize,
     harmful_changes: usize,
+    crash_loops: usize,
+    kills: usize,
     leaks: usize,
 }
 
@@ -114,6 +116,10 @@ impl Signs {
     }
 }
 
+pub fn worst_first(troubles: &mut [Trouble]) {
+    troubles.sort_by_key(|own| std::cmp::Reverse((own.got_worse == Some(true), own.signs)));
+}
+
 /// `before` is `None` when the window before says too little.
 pub fn trouble(member: &Member, before: Option<Signs>) -> Option<Trouble> {
     let now = Signs::of(member.profile);
@@ -134,6 +140,7 @@ pub fn trouble(member: &Member, before: Option<Signs>) -> Option<Trouble> {
         kind: member.profile.owner.kind.clone(),
         workload: member.profile.owner.name.clone(),
         what: what.into_iter().flatten().collect(),
+        signs: now,
         got_worse: if now.harmful_changes > 0 {
             Some(true)
         } else {

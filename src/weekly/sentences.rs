@@ -17,7 +17,7 @@ pub fn troubles(troubles: &[Trouble]) -> Vec<String> {
         .map(|own| format!("{}: {}.", own.workload, own.what.join("; ")));
     let rest = troubles.len().saturating_sub(LEADERS);
     named
-        .chain((rest > 0).then(|| format!("So it is with {rest} more.")))
+        .chain((rest > 0).then(|| format!("Others in trouble: {rest}.")))
         .collect()
 }
 
@@ -68,8 +68,13 @@ pub fn summary(standing: &Standing, thresholds: &Thresholds) -> Vec<String> {
         ));
     }
     if !standing.throttled_boots.is_empty() {
+        let most = if standing.throttled_boots.len() == LEADERS {
+            " most"
+        } else {
+            ""
+        };
         sentences.push(format!(
-            "Boots are throttled in {}.",
+            "Boots are throttled{most} in {}.",
             standing.throttled_boots.join(", ")
         ));
     }
