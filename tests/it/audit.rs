@@ -406,6 +406,7 @@ fn a_live_cluster_is_read_under_the_shipped_role_and_missing_rights_are_named() 
         repository("deploy/auditor-role.yaml").display()
     ));
     cluster.kubectl("create serviceaccount auditor");
+    cluster.kubectl("create deployment web -n shop --image app");
     let live = format!(
         "--kubeconfig {}",
         cluster.kubeconfig_of("default", "auditor")

@@ -13,7 +13,7 @@ fn read(path: &str) -> Vec<Value> {
 #[test]
 fn the_prometheus_rule_holds_the_rules() {
     assert_eq!(
-        read("deploy/prometheus-rule.yaml")[0]["spec"],
+        read("deploy/monitoring/prometheus-rule.yaml")[0]["spec"],
         read("queries/rules.yaml")[0]
     );
 }
@@ -51,7 +51,7 @@ fn every_rule_and_panel_finds_series_in_a_real_cluster() {
     let first = backfill(&server, false);
     let second = backfill(&Server::prometheus(&first, &[]), true);
     let server = Server::prometheus(&second, &[]);
-    let dashboard = read("deploy/grafana-dashboard.json");
+    let dashboard = read("deploy/monitoring/grafana-dashboard.json");
     for own in items(&dashboard[0]["panels"])
         .iter()
         .map(|panel| &panel["targets"][0])
@@ -94,7 +94,7 @@ fn the_controllers_alerts_fire_when_it_is_down_or_behind() {
     };
     write(
         "rules.json",
-        &read("deploy/controller-monitoring.yaml")[1]["spec"],
+        &read("deploy/monitoring/controller.yaml")[1]["spec"],
     );
     write(
         "test.json",
