@@ -40,7 +40,7 @@ def run(options: Options, scratch: Path) -> None:
 
     def each(at_once: int) -> Case:
         line = f'seq {RELEASES} | xargs -P {at_once} -I@ helm template service-@ "$0" --set fullnameOverride=service-@'
-        return Case(["sh", "-c", line, chart], prints="kind: Deployment")
+        return Case(["/bin/sh", "-c", line, chart], prints="kind: Deployment")
 
     cases = {BASELINE: each(1), "The same, two at a time": each(2), "`patch`": Case(patch, prints='"proven": true')}
     costs = medians(cases, options.runs, scratch)
