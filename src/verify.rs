@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::model::advice::{SCHEMA, workload_path};
+use crate::model::advice::SCHEMA;
 use crate::model::change::{Change, Verdict};
 use crate::model::inventory::Namespace;
 use crate::model::profile::{ContainerKey, NamespaceProfile, WorkloadProfile};
@@ -77,17 +77,7 @@ impl Verified {
     }
 
     pub fn path(&self) -> String {
-        let ContainerKey {
-            cluster,
-            namespace,
-            workload,
-            container,
-            ..
-        } = &self.key;
-        format!(
-            "{}/{container}",
-            workload_path(cluster.as_deref(), namespace, workload)
-        )
+        self.key.path()
     }
 }
 

@@ -9,7 +9,6 @@ use super::source::SourceArgs;
 use super::{Context, FormatArg, Outcome};
 use crate::backtest::{self, Contest, CpuTime, peers};
 use crate::model::time::{self, MINUTE, Window};
-use crate::report::{Format, Output, html};
 use crate::{profile, sizing};
 
 const SHORTEST_PART: f64 = 10.0 * MINUTE;
@@ -109,12 +108,7 @@ impl Backtest {
 
         if let Some(folder) = self.folder.create("backtest")? {
             let svgs = folder.add_bars(&result.charts())?;
-            folder.add("backtest.json", &result.render(Format::Json)?)?;
-            folder.add(
-                "index.html",
-                html::plain_page("bootfit backtest", &svgs, &result.document()),
-            )?;
-            folder.commit()?;
+            folder.commit_with(&result, &svgs)?;
         }
         self.format.print(context, &result)?;
         Ok(Outcome::Done)

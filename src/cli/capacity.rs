@@ -8,7 +8,6 @@ use super::{Context, FormatArg, Outcome, Usage};
 use crate::capacity::{self, Fleet, Options};
 use crate::model::advice::Advice;
 use crate::model::node::label_key;
-use crate::report::{Format, Output, html};
 use crate::source::{Selection, suggest};
 
 #[derive(Args)]
@@ -86,10 +85,7 @@ impl Capacity {
         );
         let takes_advice = |advice: &Advice| {
             chosen.has_namespace(&advice.namespace)
-                && !chosen
-                    .excluded
-                    .iter()
-                    .any(|own| own.covers(&advice.namespace, &advice.workload))
+                && !chosen.excludes(&advice.namespace, &advice.workload)
         };
         let fleet = Fleet {
             nodes: &nodes,
@@ -106,12 +102,7 @@ impl Capacity {
 
         if let Some(folder) = self.folder.create("capacity")? {
             let svgs = folder.add_bars(&result.charts())?;
-            folder.add("capacity.json", &result.render(Format::Json)?)?;
-            folder.add(
-                "index.html",
-                html::plain_page("bootfit capacity", &svgs, &result.document()),
-            )?;
-            folder.commit()?;
+            folder.commit_with(&result, &svgs)?;
         }
         self.format.print(context, &result)?;
         Ok(Outcome::Done)

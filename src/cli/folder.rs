@@ -16,7 +16,8 @@ use crate::model::time::Window;
 use crate::report::chart::Chart;
 use crate::report::chart::bars::Bars;
 use crate::report::chart::container::ContainerChart;
-use crate::report::html::Entry;
+use crate::report::html::{Entry, plain_page};
+use crate::report::{Format, Output};
 
 #[derive(Args)]
 pub struct FolderArgs {
@@ -111,6 +112,17 @@ impl Folder {
             svgs.extend(chart.panel_svgs()?);
         }
         Ok(svgs)
+    }
+
+    /// Writes a result as JSON and as a page with these charts, and commits.
+    pub fn commit_with(self, result: &impl Output, svgs: &[String]) -> Result<()> {
+        let title = format!("bootfit {}", self.command);
+        self.add(
+            &format!("{}.json", self.command),
+            result.render(Format::Json)?,
+        )?;
+        self.add("index.html", plain_page(&title, svgs, &result.document()))?;
+        self.commit()
     }
 
     pub fn commit(self) -> Result<()> {

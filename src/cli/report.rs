@@ -13,6 +13,7 @@ use crate::capacity::{self, Fleet};
 use crate::console::warn;
 use crate::model::advice::Advice;
 use crate::model::finding::Severity;
+use crate::model::profile::Profile;
 use crate::model::settings::Settings;
 use crate::model::time::Window;
 use crate::report::html::{self, Entry, Page};
@@ -140,12 +141,7 @@ impl Report {
                 format!("no container ran from {window}: check --end, --window and --namespace")
             })?;
         if self.source.selection(context).is_whole() {
-            report.nodes = nodes(
-                &measured,
-                &Vec::from_iter(advised.iter().map(|own| own.0.clone())),
-                &report,
-                context,
-            )?;
+            report.nodes = nodes(&measured, &advised, &report, context)?;
         }
         let (earlier, mut teams) = (measured.teams.divide(&before), Vec::new());
         for (team, members) in measured.teams.divide(&now) {
@@ -269,7 +265,7 @@ impl Report {
 /// `None` where there are no node series.
 fn nodes(
     measured: &Measured,
-    advised: &[Advice],
+    advised: &[(Advice, &Profile)],
     report: &weekly::Report,
     context: &Context,
 ) -> Result<Option<Nodes>> {
@@ -277,6 +273,10 @@ fn nodes(
         Err(_) if matches!(measured.source, Source::Snapshot(_)) => Vec::new(),
         other => other?,
     };
+    if nodes.is_empty() {
+        return Ok(None);
+    }
+    let advised = &Vec::from_iter(advised.iter().map(|own| own.0.clone()));
     let plan = |takes_advice: &dyn Fn(&Advice) -> bool| {
         let fleet = Fleet {
             nodes: &nodes,
@@ -297,7 +297,7 @@ fn nodes(
         plan(&|_| true),
         plan(&|advice| five.contains(&advice.workload_path())),
     );
-    Ok((!nodes.is_empty()).then(|| Nodes {
+    Ok(Some(Nodes {
         today: nodes.len(),
         needed_today: all.iter().map(|pool| pool.nodes_needed_today).sum(),
         needed_with_top_five: some.iter().map(|pool| pool.nodes_needed).sum(),

@@ -140,11 +140,7 @@ impl Review {
 
         let selection = self.advice.source.selection(context);
         result.changes.retain(|own| {
-            let is_excluded = selection
-                .excluded
-                .iter()
-                .any(|exclusion| exclusion.covers(&own.key.namespace, &own.key.workload));
-            !is_excluded
+            !selection.excludes(&own.key.namespace, &own.key.workload)
                 && (own.key.namespace.is_empty() || selection.has_namespace(&own.key.namespace))
         });
         print(&match self.output {

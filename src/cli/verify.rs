@@ -10,7 +10,6 @@ use super::{Context, FormatArg, Outcome, Usage};
 use crate::model::change::Verdict;
 use crate::model::time::{self, timestamp};
 use crate::report::chart::container::ContainerChart;
-use crate::report::{Format, Output, html};
 use crate::verify::Verification;
 
 #[derive(Args)]
@@ -88,12 +87,7 @@ impl Verify {
                     &chart,
                 )?);
             }
-            folder.add("verify.json", &result.render(Format::Json)?)?;
-            folder.add(
-                "index.html",
-                html::plain_page("bootfit verify", &svgs, &result.document()),
-            )?;
-            folder.commit()?;
+            folder.commit_with(&result, &svgs)?;
         }
         self.format.print(context, &result)?;
         Ok(if result.count(Verdict::Worse) > 0 {

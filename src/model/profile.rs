@@ -37,6 +37,12 @@ impl ContainerKey {
             container: container.to_owned(),
         }
     }
+
+    pub fn path(&self) -> String {
+        let workload =
+            super::advice::workload_path(self.cluster.as_deref(), &self.namespace, &self.workload);
+        format!("{workload}/{}", self.container)
+    }
 }
 
 impl NamespaceProfile {

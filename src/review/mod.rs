@@ -1,6 +1,7 @@
 //! Judging a change to a tree before it is merged.
 
 mod checks;
+mod edits;
 
 use std::collections::HashMap;
 
@@ -11,7 +12,7 @@ use self::checks::Edit;
 use crate::manifest::patch::Problem;
 use crate::manifest::patch::survey::Said;
 use crate::manifest::workspace::Location;
-use crate::model::advice::{Advice, SCHEMA, workload_path};
+use crate::model::advice::{Advice, SCHEMA};
 use crate::model::prices::Prices;
 use crate::model::profile::ContainerKey;
 use crate::model::resources::{Field, Resource, Resources, whole};
@@ -66,20 +67,9 @@ pub struct Reviewed {
 }
 
 impl Reviewed {
+    /// A manifest may name no namespace.
     pub fn path(&self) -> String {
-        let ContainerKey {
-            cluster,
-            namespace,
-            workload,
-            container,
-            ..
-        } = &self.key;
-        format!(
-            "{}/{container}",
-            workload_path(cluster.as_deref(), namespace, workload)
-        )
-        .trim_start_matches('/')
-        .to_owned()
+        self.key.path().trim_start_matches('/').to_owned()
     }
 
     /// `None` if nothing that matters was edited.
@@ -106,7 +96,7 @@ impl Reviewed {
             head.effective[field] = head.written[field].or(head.defaulted[field]);
         }
         let head = &head;
-        let edits = checks::edits(base, head);
+        let edits = edits::edits(base, head);
         let (_, first) = edits.first()?;
         let mut remarks = match base.zip(advice) {
             Some((base, advice)) => Edit {

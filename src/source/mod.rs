@@ -107,6 +107,12 @@ impl Selection {
         self.namespaces.is_empty() && self.excluded.is_empty()
     }
 
+    pub fn excludes(&self, namespace: &str, workload: &str) -> bool {
+        self.excluded
+            .iter()
+            .any(|own| own.covers(namespace, workload))
+    }
+
     pub fn has_namespace(&self, name: &str) -> bool {
         (self.namespaces.is_empty() || self.namespaces.iter().any(|wanted| wanted == name))
             && !self.excluded.iter().any(|own| own.covers_all_of(name))

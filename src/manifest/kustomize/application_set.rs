@@ -82,55 +82,15 @@ fn flattened(element: &Value) -> Parameters {
     parameters
 }
 
-fn directories(git: &Value, from: &Path) -> Option<Vec<Parameters>> {
-    let (excluded, included): (Vec<&Value>, Vec<&Value>) = list(&git["directories"])
-        .iter()
-        .partition(|own| own["exclude"] == true);
-    let mut found = Vec::new();
-    for pattern in included
-        .iter()
-        .map(|own| word(&own["path"]).trim_start_matches("./"))
-    {
-        let fixed = pattern
-            .split('/')
-            .take_while(|part| !part.contains('*'))
-            .collect::<Vec<_>>();
-        let depth = pattern.split('/').count() - fixed.len();
-        let top = in_repository(from, git["repoURL"].as_str(), &fixed.join("/"))?;
-        let entries = walkdir::WalkDir::new(&top)
-            .min_depth(depth)
-            .max_depth(depth)
-            .sort_by_file_name();
-        for entry in entries
-            .into_iter()
-            .flatten()
-            .filter(|entry| entry.file_type().is_dir())
-        {
-            let below = entry
-                .path()
-                .strip_prefix(&top)
-                .ok()?
-                .iter()
-                .filter_map(|part| part.to_str());
-            let parts: Vec<&str> = fixed.iter().copied().chain(below).collect();
-            let path = parts.join("/");
-            let is_excluded = excluded
-                .iter()
-                .any(|own| glob::matches(word(&own["path"]), &path));
-            if glob::matches(pattern, &path)
-                && !is_excluded
-                && !parts.iter().any(|part| part.starts_with('.'))
-            {
-                found.push(path_parameters(&parts));
-            }
-        }
-    }
-    Some(found)
-}
-
-/// Here `*` crosses folders. Each file holds one set of parameters, or a list of them.
-fn files(git: &Value, from: &Path) -> Option<Vec<Parameters>> {
-    let (excluded, included): (Vec<&Value>, Vec<&Value>) = list(&git["files"])
+/// What a Git generator's patterns under `key` match: each file or folder, with its path's parts from the top of the
+/// repository. `depth` gives the levels to search, from the number of a pattern's parts that are not fixed.
+fn matching(
+    git: &Value,
+    key: &str,
+    from: &Path,
+    depth: fn(usize) -> (usize, usize),
+) -> Option<Vec<(walkdir::DirEntry, Vec<String>)>> {
+    let (excluded, included): (Vec<&Value>, Vec<&Value>) = list(&git[key])
         .iter()
         .partition(|own| own["exclude"] == true);
     let mut found = Vec::new();
@@ -140,13 +100,15 @@ fn files(git: &Value, from: &Path) -> Option<Vec<Parameters>> {
     {
         let fixed = Vec::from_iter(pattern.split('/').take_while(|part| !part.contains('*')));
         let top = in_repository(from, git["repoURL"].as_str(), &fixed.join("/"))?;
-        let entries = walkdir::WalkDir::new(&top)
-            .sort_by_file_name()
+        let (least, most) = depth(pattern.split('/').count() - fixed.len());
+        let walk = walkdir::WalkDir::new(&top)
+            .min_depth(least)
+            .max_depth(most)
+            .sort_by_file_name();
+        for entry in walk
             .into_iter()
-            .filter_entry(|entry| entry.file_name() != ".git");
-        for entry in entries
+            .filter_entry(|entry| entry.file_name() != ".git")
             .flatten()
-            .filter(|entry| entry.file_type().is_file())
         {
             let below = entry
                 .path()
@@ -154,30 +116,52 @@ fn files(git: &Value, from: &Path) -> Option<Vec<Parameters>> {
                 .ok()?
                 .iter()
                 .filter_map(|part| part.to_str());
-            let parts = Vec::from_iter(fixed.iter().copied().chain(below));
+            let parts = Vec::from_iter(fixed.iter().copied().chain(below).map(str::to_owned));
             let is_like = |pattern: &str| glob::matches(pattern, &parts.join("/"));
-            if !is_like(pattern) || excluded.iter().any(|own| is_like(word(&own["path"]))) {
-                continue;
-            }
-            let content = tool::parse(&read_text(entry.path()).ok()?)?;
-            let (name, folder) = parts.split_last()?;
-            for element in content
-                .as_array()
-                .map_or(std::slice::from_ref(&content), Vec::as_slice)
-            {
-                let mut parameters = flattened(element);
-                parameters.extend(path_parameters(folder));
-                parameters.insert("path.filename".to_owned(), (*name).to_owned());
-                found.push(parameters);
+            if is_like(pattern) && !excluded.iter().any(|own| is_like(word(&own["path"]))) {
+                found.push((entry, parts));
             }
         }
     }
     Some(found)
 }
 
+fn directories(git: &Value, from: &Path) -> Option<Vec<Parameters>> {
+    let mut found = matching(git, "directories", from, |levels| (levels, levels))?;
+    found.retain(|(entry, parts)| {
+        entry.file_type().is_dir() && !parts.iter().any(|part| part.starts_with('.'))
+    });
+    Some(
+        found
+            .iter()
+            .map(|(_, parts)| path_parameters(parts))
+            .collect(),
+    )
+}
+
+/// Here `*` crosses folders. Each file holds one set of parameters, or a list of them.
+fn files(git: &Value, from: &Path) -> Option<Vec<Parameters>> {
+    let mut found = Vec::new();
+    let all = matching(git, "files", from, |_| (0, usize::MAX))?;
+    for (entry, parts) in all.iter().filter(|own| own.0.file_type().is_file()) {
+        let content = tool::parse(&read_text(entry.path()).ok()?)?;
+        let (name, folder) = parts.split_last()?;
+        for element in content
+            .as_array()
+            .map_or(std::slice::from_ref(&content), Vec::as_slice)
+        {
+            let mut parameters = flattened(element);
+            parameters.extend(path_parameters(folder));
+            parameters.insert("path.filename".to_owned(), name.clone());
+            found.push(parameters);
+        }
+    }
+    Some(found)
+}
+
 /// In the spellings of both kinds of template.
-fn path_parameters(parts: &[&str]) -> Parameters {
-    let (path, name) = (parts.join("/"), parts.last().copied().unwrap_or_default());
+fn path_parameters(parts: &[String]) -> Parameters {
+    let (path, name) = (parts.join("/"), parts.last().map_or_default(String::as_str));
     let normalized = name.to_lowercase().replace(
         |letter: char| !letter.is_ascii_alphanumeric() && letter != '.',
         "-",
@@ -193,7 +177,7 @@ fn path_parameters(parts: &[&str]) -> Parameters {
             format!("path[{index}]"),
             format!("index .path.segments {index}"),
         ]
-        .map(|key| (key, (*part).to_owned()))
+        .map(|key| (key, part.clone()))
     });
     whole
         .into_iter()

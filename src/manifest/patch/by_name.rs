@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::locate::{Index, Miss, is_injected, is_only_app};
+use super::index::Index;
+use super::locate::{Miss, is_injected, is_only_app};
 use super::slot::{Home, InValues, Slot, holds_todays_values};
 use crate::manifest::helm::blocks::{self, Block, squash};
 use crate::manifest::helm::{Mapping, Release};

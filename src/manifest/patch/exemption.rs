@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::locate::Index;
+use super::index::Index;
 use super::slot::Slot;
 use super::two_phase::is_turned_off;
 use super::{IGNORE_ANNOTATION, Options};

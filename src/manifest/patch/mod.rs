@@ -9,6 +9,7 @@ mod decision;
 mod evidence;
 mod exemption;
 mod floor;
+mod index;
 mod locate;
 mod operators;
 mod outcome;
@@ -27,7 +28,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-pub use self::locate::{Extent, Index};
+pub use self::index::{Extent, Index};
 pub use self::outcome::{Outcome, Plan, Problem, Skipped};
 use self::slot::{Home, Slot};
 use self::steps::Steps;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::autoscaler::Target;
 pub use super::boot::Probe;
-use super::locate::Index;
+use super::index::Index;
 use super::slot::{Home, Slot};
 use super::workload::Workload;
 use super::{Options, Problem, room, runtime};
